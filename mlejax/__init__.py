@@ -1,0 +1,42 @@
+"""Maximum likelihood on JAX: write a log-density, and get estimates, their uncertainty and a verdict on both."""
+
+import jax
+
+# The scoped switch is thread-local, and unsafe beside live 32-bit programs.
+jax.config.update("jax_enable_x64", True)
+
+from mlejax import special
+from mlejax.model import Model
+from mlejax.parameters.declare import (
+    correlation,
+    fixed,
+    free,
+    interval,
+    ordered,
+    positive,
+    positive_definite,
+    simplex,
+    unit_interval,
+)
+from mlejax.results.fit import Fit, Fits, Optimum
+from mlejax.status import FitWarning, Status
+
+__version__ = "0.1.0"
+__all__ = [
+    "Fit",
+    "FitWarning",
+    "Fits",
+    "Model",
+    "Optimum",
+    "Status",
+    "correlation",
+    "fixed",
+    "free",
+    "interval",
+    "ordered",
+    "positive",
+    "positive_definite",
+    "simplex",
+    "special",
+    "unit_interval",
+]

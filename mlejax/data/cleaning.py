@@ -1,0 +1,77 @@
+"""Decide which rows count, given the weights and the missing values."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mlejax.data.columns import gaps, with_gaps_as_nan
+from mlejax.data.datasets import Datasets, Source
+
+MISSING_POLICIES = ("raise", "drop", "keep")
+
+
+def show_gaps(datasets: Datasets) -> Datasets:
+    """Make every gap a NaN, for a density that handles them itself."""
+    return replace(datasets, sources=[Source(with_gaps_as_nan(s.column), s.role) for s in datasets.sources])
+
+
+def clean(datasets: Datasets, reads: Sequence[int], missing: str, joint: bool) -> tuple[Datasets, dict[int, str]]:
+    """The datasets without the rows that do not count, and the reason why any of them cannot be fitted."""
+    datasets = _without_unweighted_rows(datasets, missing)
+    faults: dict[int, str] = {}
+    for source in (datasets.sources[position] for position in reads if missing != "keep"):
+        absent = gaps(source.column.values, source.axes)
+        if absent is None:
+            continue
+        if source.role == "constant":
+            for dataset in np.flatnonzero(absent).tolist():
+                faults.setdefault(dataset, _constant_fault(source, dataset, joint))
+            continue
+        in_use = _in_use(datasets, source, absent)
+        if missing == "drop":
+            datasets = _without(datasets, in_use)
+            continue
+        positions = np.flatnonzero(in_use)
+        owners, first = np.unique(np.searchsorted(datasets.offsets, positions, "right") - 1, return_index=True)
+        for dataset, row in zip(owners.tolist(), datasets.rows(positions[first]), strict=True):
+            faults.setdefault(
+                dataset,
+                f"{source.column.title} has a missing value (NaN) in row {datasets.row_number(dataset, row)}. "
+                'Use missing="drop" to leave such rows out, or missing="keep" if the density handles them.',
+            )
+    return datasets, faults
+
+
+def _constant_fault(source: Source, dataset: int, joint: bool) -> str:
+    values = source.column.values[dataset : dataset + 1]
+    absent = gaps(values, 2) if joint and source.shape else None
+    where = "" if absent is None else f" in row {int(np.argmax(absent))}"
+    return f'{source.column.title} has a missing value (NaN){where}. Use missing="keep" if the density handles it.'
+
+
+def _without_unweighted_rows(datasets: Datasets, missing: str) -> Datasets:
+    if (source := datasets.weights) is None:
+        return datasets
+    weights = with_gaps_as_nan(source.column).values
+    ignored = (weights == 0) | (np.isnan(weights) if missing == "drop" else False)
+    wrong = ~(ignored | (weights > 0) & (weights < 2.0**53) & (np.floor(weights) == weights))
+    if wrong.any():
+        where = np.unravel_index(np.argmax(wrong), wrong.shape)
+        raise ValueError(
+            f"weights= are counts of repeated rows, so they must be whole numbers >= 0, but row {where[-1]} has "
+            f"{weights[where]:g}. Survey or inverse-probability weights need the robust errors of sampling_weights=."
+        )
+    return _without(datasets, _in_use(datasets, source, ignored)) if ignored.any() else datasets
+
+
+def _in_use(datasets: Datasets, source: Source, flags: np.ndarray) -> np.ndarray:
+    """Flags on a source's entries, as flags on the rows that are in use."""
+    if datasets.order is None and source.role != "shared":
+        return flags.ravel()
+    return source.take(np.arange(0), datasets.rows(np.arange(datasets.offsets[-1])), flags)
+
+
+def _without(datasets: Datasets, unwanted: np.ndarray) -> Datasets:
+    kept = np.flatnonzero(~unwanted)
+    return replace(datasets, order=datasets.rows(kept), offsets=np.searchsorted(kept, datasets.offsets))

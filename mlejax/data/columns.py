@@ -1,0 +1,188 @@
+"""Read arrays, series, containers and data frames as named columns."""
+
+import decimal
+import numbers
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlejax import trees
+
+# Narrow integers overflow, and make JAX compute in float32.
+_WIDE = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.bool_, "c": np.complex128}
+
+
+class Column:
+    """One array of the user's data, converted only if it is used.
+
+    `dtype` is what the density sees, or None if it cannot use the column, and then `holds` says what is in it. Gaps in
+    a column that cannot hold NaN are a mask on its values.
+    """
+
+    def __init__(
+        self, name: str, shape: tuple[int, ...], kind: str, load: Callable[[], np.ndarray], holds: str = "text"
+    ) -> None:
+        self.name, self.shape, self.holds, self._load = name, shape, holds, load
+        self.dtype = np.dtype(_WIDE[kind]) if kind in _WIDE else None
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        values = self._load().view()
+        if values.dtype == np.uint64 and values.size and values.max() > np.iinfo(np.int64).max:
+            raise ValueError(f"{self.title} has integers too large for int64. Convert it to floats.")
+        values.flags.writeable = False
+        return values
+
+    @property
+    def title(self) -> str:
+        return f"Column {self.name!r}" if self.name else "The data array"
+
+    @property
+    def kind(self) -> str:
+        return "O" if self.dtype is None else self.dtype.kind
+
+    def mapped(self, shape: tuple[int, ...], function: Callable[[np.ndarray], np.ndarray]) -> "Column":
+        return Column(self.name, shape, self.kind, lambda: function(self.values), self.holds)
+
+
+class Table(NamedTuple):
+    """Columns, and the structure in which the density receives them."""
+
+    template: Any
+    columns: list[Column]
+
+    def named(self, name: Any, option: str) -> Column:
+        if not (isinstance(self.template, dict) and isinstance(self.template.get(name), int)):
+            known = list(self.template) if isinstance(self.template, dict) else "not named"
+            raise ValueError(f"{option}= names the column {name!r}, but the columns of the data are {known}.")
+        return self.columns[self.template[name]]
+
+
+def read_table(data: Any) -> Table:
+    if type(data) is np.ndarray and not data.dtype.names:
+        return Table(0, [read_column("", data)])
+    leaves, template = trees.flatten(data, lambda node: not isinstance(node, Mapping | tuple | None))
+    require_same_index([leaf for _, leaf in leaves])
+    columns: list[Column] = []
+    parts: list[Any] = []
+    for path, leaf in leaves:
+        fields = _fields(leaf)
+        if fields is None:
+            parts.append(len(columns))
+            columns.append(read_column(path, leaf))
+        else:
+            parts.append({name: len(columns) + i for i, name in enumerate(fields)})
+            columns += [read_column(f"{path}.{name}" if path else str(name), field) for name, field in fields.items()]
+    return Table(trees.unflatten(template, parts), columns)
+
+
+def require_same_index(arrays: Sequence[Any]) -> None:
+    """pandas would match rows by index and NumPy by position. Refuse where the two disagree."""
+    if (pandas := sys.modules.get("pandas")) is None:
+        return
+    indexes = [array.index for array in arrays if isinstance(array, pandas.Series | pandas.DataFrame)]
+    for index in indexes[1:]:
+        if len(index) == len(indexes[0]) and not index.equals(indexes[0]) and index.isin(indexes[0]).all():
+            raise ValueError(
+                "Two pandas objects have their index in different orders, so it is unclear which rows belong "
+                "together. Align them first, or use .to_numpy() to match rows by position."
+            )
+
+
+def _is_plain(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray | np.generic | list | numbers.Number | str)
+
+
+def _fields(leaf: Any) -> dict[Any, Any] | None:
+    """The columns of a data frame or a structured array."""
+    if _is_plain(leaf):
+        names = getattr(getattr(leaf, "dtype", None), "names", None)
+        return {name: leaf[name] for name in names} if names else None
+    import narwhals as nw
+
+    frame = nw.from_native(leaf, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise ValueError("The data are a lazy frame. Call .collect() on it first.")
+    return {name: frame.get_column(name) for name in frame.columns} if isinstance(frame, nw.DataFrame) else None
+
+
+def read_column(name: str, leaf: Any) -> Column:
+    if not _is_plain(leaf):
+        import narwhals as nw
+
+        series = nw.from_native(leaf, allow_series=True, pass_through=True)
+        if isinstance(series, nw.Series):
+            return _from_series(name, series)
+    try:
+        array = leaf if isinstance(leaf, np.ma.MaskedArray) else np.asarray(leaf)
+    except ValueError:
+        array = np.fromiter(leaf, object, len(leaf))
+    return _from_array(name, array)
+
+
+def _from_array(name: str, array: np.ndarray) -> Column:
+    if array.dtype.kind == "O":
+        return _from_objects(name, array)
+    holds = "dates or durations" if array.dtype.kind in "Mm" else "text"
+    return Column(name, array.shape, array.dtype.kind, lambda: array, holds)
+
+
+def _from_series(name: str, series: Any) -> Column:
+    import narwhals as nw
+
+    dtype = series.dtype
+
+    def load() -> np.ndarray:
+        if dtype.is_float() or not series.null_count():
+            return np.asarray(series.to_numpy())
+        gaps = series.is_null().to_numpy()
+        present = np.asarray(series.drop_nulls().to_numpy())
+        values = np.zeros(len(series), present.dtype)
+        values[~gaps] = present
+        return np.ma.MaskedArray(values, gaps)
+
+    if dtype.is_float() or dtype.is_integer() or dtype == nw.Boolean:
+        return Column(name, (len(series),), "f" if dtype.is_float() else "i" if dtype.is_integer() else "b", load)
+    if dtype == nw.String or dtype.is_temporal() or dtype in (nw.Categorical, nw.Enum):
+        holds = "text" if dtype == nw.String else "dates or durations" if dtype.is_temporal() else "categories"
+        return Column(name, (len(series),), "O", load, holds)
+    array = np.asarray(series.to_numpy())
+    return _from_array(name, np.ma.MaskedArray(array, series.is_null().to_numpy()) if array.ndim == 1 else array)
+
+
+def _from_objects(name: str, array: np.ndarray) -> Column:
+    """Python objects that are all numbers, or all arrays of one shape, are a numeric column."""
+    objects = np.ma.getdata(array)
+    gaps = np.ma.getmaskarray(array) | np.reshape([item is None for item in objects.flat], array.shape).astype(bool)
+    present = objects[~gaps].tolist()
+    types = set(map(type, present))
+    nested = bool(types) and all(issubclass(t, np.ndarray | list | tuple) for t in types)
+    if nested and len(set(map(np.shape, present))) > 1:
+        return Column(name, array.shape, "O", lambda: array, "arrays of unequal lengths")
+    if not (nested or all(issubclass(t, numbers.Real | decimal.Decimal | np.bool_) for t in types)):
+        holds = "text" if str in types else "objects that are not numbers"
+        return Column(name, array.shape, "O", lambda: np.ma.MaskedArray(objects, gaps), holds)
+    known = np.array(present)
+    known = known.astype(np.float64) if known.dtype.kind == "O" else known
+    values = np.ma.masked_all((*array.shape, *known.shape[1:]), known.dtype)
+    values[~gaps] = known
+    return _from_array(name, values)
+
+
+def with_gaps_as_nan(column: Column) -> Column:
+    if column.dtype is None or not np.ma.is_masked(column.values):
+        return column
+    return Column(column.name, column.shape, "f", lambda: np.ma.filled(column.values.astype(np.float64), np.nan))
+
+
+def gaps(values: np.ndarray, axes: int) -> np.ndarray | None:
+    """Which entries along the first `axes` axes have a missing value, or None if none has."""
+    data = np.ma.getdata(values)
+    has_nan = data.dtype.kind in "fc" and data.size > 0 and bool(np.isnan(data.min()))
+    if not (has_nan or np.ma.is_masked(values)):
+        return None
+    missing = np.ma.getmask(values) | np.isnan(data) if has_nan else np.ma.getmaskarray(values)
+    return np.asarray(missing.reshape(*values.shape[:axes], -1).any(-1))

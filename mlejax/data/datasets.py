@@ -1,0 +1,94 @@
+"""Many datasets over one set of columns, without copies."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from mlejax import trees
+from mlejax.data.columns import Column
+
+Role = Literal["rows", "stacked", "shared", "constant"]
+
+
+class Source(NamedTuple):
+    """A column, and what its leading axes mean.
+
+    "rows" has one axis over the rows of all datasets. "stacked" has two: dataset and row. "shared" has one over the
+    rows of any one dataset. "constant" has one over the datasets.
+    """
+
+    column: Column
+    role: Role
+
+    @property
+    def axes(self) -> int:
+        return 2 if self.role == "stacked" else 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one entry, as the density sees it."""
+        return self.column.shape[self.axes :]
+
+    def take(self, datasets: np.ndarray, rows: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
+        """The entries in `rows`, which are numbered over all datasets, or a constant's entries for `datasets`."""
+        values = np.ma.getdata(self.column.values) if values is None else values
+        if self.role == "constant":
+            return values[datasets]
+        if self.role == "shared":
+            rows = rows % len(values)
+        elif self.role == "stacked":
+            if not values.flags.c_contiguous:
+                return values[np.divmod(rows, values.shape[1])]
+            values = values.reshape(-1, *values.shape[2:])
+        return values.take(rows, axis=0) if values.flags.c_contiguous else values[rows]
+
+
+@dataclass(frozen=True)
+class Datasets:
+    """Dataset d is the rows `order[offsets[d]:offsets[d + 1]]`, or that range itself where `order` is None.
+
+    A joint model's dataset is one row, whose arrays are all constants.
+    """
+
+    template: Any
+    sources: list[Source]
+    offsets: np.ndarray
+    order: np.ndarray | None = None
+    weights: Source | None = None
+    constant_names: tuple[str, ...] = ()
+    origins: np.ndarray | None = None
+    """Each dataset's first row before any were dropped, or None if the user numbers rows over the whole table."""
+
+    @property
+    def count(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def rows(self, positions: np.ndarray) -> np.ndarray:
+        return positions if self.order is None else self.order[positions]
+
+    def rows_of(self, dataset: int) -> np.ndarray:
+        return self.rows(np.arange(self.offsets[dataset], self.offsets[dataset + 1]))
+
+    def row_number(self, dataset: int, row: int) -> int:
+        """The position of a row in the array or table that the user gave."""
+        return int(row if self.origins is None else row - self.origins[dataset])
+
+    def dataset(self, dataset: int) -> Any:
+        """One dataset as NumPy arrays, for a function of the user's."""
+        rows, index = self.rows_of(dataset), np.asarray(dataset)
+        arrays = [np.asarray(source.take(index, rows), source.column.dtype)[()] for source in self.sources]
+        return trees.unflatten(self.template, arrays)
+
+    def observations(self) -> np.ndarray:
+        """The number of observations in each dataset: its rows, or the sum of their weights."""
+        if self.weights is None:
+            return self.lengths
+        weights = np.ma.getdata(self.weights.column.values).ravel()
+        totals = np.cumsum((weights if self.order is None else weights[self.order]).astype(np.int64))
+        return np.diff(np.concatenate([[0], totals])[self.offsets])

@@ -1,0 +1,57 @@
+"""Sort the rows of one table into groups."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlejax.data.columns import Column, Table, gaps, read_column
+
+
+class Groups(NamedTuple):
+    """`codes` gives each row's group, as a position in the sorted `keys`, which have one array per grouping column."""
+
+    codes: np.ndarray
+    keys: dict[str, np.ndarray]
+
+
+def group_rows(table: Table, by: Any, rows: int, option: str = "by") -> Groups:
+    """`by` is a column name, a list of names, or an array of labels."""
+    names = [by] if isinstance(by, str | int) else by
+    is_names = isinstance(names, list | tuple) and (
+        names is not by or len(names) != rows or (isinstance(table.template, dict) and set(names) <= set(table.template))
+    )
+    if is_names and (names is not by or all(isinstance(name, str) for name in names)):
+        columns = [table.named(name, option) for name in names]
+    else:
+        columns = [read_column("label", by)]
+    if not columns:
+        raise ValueError(f"{option}= is empty. Give a column name, a list of names or an array of labels.")
+
+    codes = np.zeros(rows, np.int64)
+    member = np.zeros(0, np.int64)
+    for column in columns:
+        if column.shape != (rows,):
+            raise ValueError(f"{option}= needs one label for each of the {rows:,} rows, but has shape {column.shape}.")
+        ranks = _ranks(column)
+        _, member, codes = np.unique(codes * (ranks.max(initial=0) + 1) + ranks, return_index=True, return_inverse=True)
+    return Groups(codes, {column.name: np.ma.getdata(column.values)[member] for column in columns})
+
+
+def _ranks(column: Column) -> np.ndarray:
+    """The place of each row's label among the sorted labels."""
+    values = np.ma.getdata(column.values)
+    missing = gaps(column.values, 1)
+    if missing is None and values.dtype.kind in "OMm":
+        missing = values != values  # noqa: PLR0124 - true of NaN and NaT alone
+    if missing is not None and missing.any():
+        raise ValueError(
+            f"{column.title} has no label in row {int(np.argmax(missing))}. Fill or drop the rows without a group."
+        )
+    if values.dtype.kind != "O":
+        return np.unique(values, return_inverse=True)[1]
+    labels = values.tolist()
+    try:
+        rank = {label: place for place, label in enumerate(sorted(set(labels)))}
+    except TypeError:
+        raise ValueError(f"{column.title} mixes labels of types that cannot be sorted together.") from None
+    return np.fromiter(map(rank.__getitem__, labels), np.int64, len(labels))

@@ -1,0 +1,256 @@
+"""The forms in which users bring one dataset or many."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlejax.data.columns import Column, Table, read_column, read_table, require_same_index
+from mlejax.data.datasets import Datasets, Role, Source
+from mlejax.data.groups import group_rows
+from mlejax.wording import listing
+
+
+class Collection(NamedTuple):
+    """Datasets in parts that can each be traced once, with the position of each in the whole."""
+
+    parts: list[tuple[np.ndarray, Datasets]]
+    count: int
+    keys: dict[str, np.ndarray] | None = None
+
+    def align(self, value: Any) -> Any:
+        """Put a pandas series that is indexed by the groups' labels in the order of the groups."""
+        pandas = sys.modules.get("pandas")
+        if self.keys is None or pandas is None or not isinstance(value, pandas.Series):
+            return value
+        arrays = list(self.keys.values())
+        labels = pandas.Index(arrays[0]) if len(arrays) == 1 else pandas.MultiIndex.from_arrays(arrays)
+        if value.index.is_unique and labels.isin(value.index).all():
+            return value.loc[labels]
+        if not value.index.equals(pandas.RangeIndex(len(value))):
+            raise ValueError("A series with one value per dataset must be indexed by the labels of all the groups.")
+        return value
+
+
+class Extras(NamedTuple):
+    """The options that add columns to the data."""
+
+    weights: Any = None
+    shared: Any = None
+    constants: Any = None
+
+
+def read_one(data: Any, extras: Extras, joint: bool) -> Collection:
+    table = read_table(data)
+    require_same_index([data, extras.weights])
+    if joint:
+        columns = [column.mapped((1, *column.shape), lambda values: values[None]) for column in table.columns]
+        datasets = _whole(Table(table.template, columns), 1)
+    else:
+        rows = _leading_shape(table, 1)
+        datasets = _by_rows(table, "rows", np.array([0, *rows]), _weights(extras.weights, table, rows))
+    constants = {name: [value] for name, value in _mapping(extras.constants, "constants").items()}
+    return _with_extras(Collection([(np.arange(1), datasets)], 1), extras.shared, constants, joint)
+
+
+def read_many(data: Any, by: Any, extras: Extras, joint: bool) -> Collection:
+    if by is not None:
+        collection = _read_grouped(data, by, extras.weights, joint)
+    elif isinstance(data, list) or getattr(data, "dtype", None) == np.dtype(object) and np.ndim(data) == 1:
+        collection = _read_list([read_table(item) for item in data], extras.weights, joint)
+    else:
+        collection = _read_stacked(read_table(data), extras.weights, joint)
+    if not collection.count:
+        raise ValueError("There are no datasets to fit.")
+    constants = {name: collection.align(value) for name, value in _mapping(extras.constants, "constants").items()}
+    return _with_extras(collection, extras.shared, constants, joint)
+
+
+def _read_stacked(table: Table, weights: Any, joint: bool) -> Collection:
+    if joint:
+        (count,) = _leading_shape(table, 1)
+        return Collection([(np.arange(count), _whole(table, count))], count)
+    count, rows = _leading_shape(table, 2)
+    datasets = _by_rows(table, "stacked", rows * np.arange(count + 1), _weights(weights, table, (count, rows)))
+    return Collection([(np.arange(count), datasets)], count)
+
+
+def _read_grouped(data: Any, by: Any, weights: Any, joint: bool) -> Collection:
+    require_same_index([data, by, weights])
+    table = read_table(data)
+    (rows,) = _leading_shape(table, 1)
+    codes, keys = group_rows(table, by, rows)
+    order = np.argsort(codes, kind="stable")
+    lengths = np.bincount(codes)
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    if not joint:
+        datasets = _by_rows(table, "rows", offsets, _weights(weights, table, (rows,)))
+        return Collection([(np.arange(len(lengths)), replace(datasets, order=order, origins=None))], len(lengths), keys)
+
+    def gather(column: Column, index: np.ndarray) -> Column:
+        return column.mapped((*index.shape, *column.shape[1:]), lambda values: values[index])
+
+    parts = []
+    for length in np.unique(lengths):
+        members = np.flatnonzero(lengths == length)
+        index = order[offsets[members, None] + np.arange(length)]
+        parts.append((members, _whole(Table(table.template, [gather(c, index) for c in table.columns]), len(members))))
+    return Collection(parts, len(lengths), keys)
+
+
+def _read_list(tables: list[Table], weights: Any, joint: bool) -> Collection:
+    if not tables:
+        return Collection([], 0)
+    template, names = tables[0].template, [column.name for column in tables[0].columns]
+    for number, table in enumerate(tables):
+        found = {column.name: column for column in table.columns}
+        if found.keys() != set(names):
+            raise ValueError(f"Dataset {number} has the columns {list(found)}, but dataset 0 has {names}.")
+        table.columns[:] = [found[name] for name in names]
+
+    if joint:
+        by_shape: dict[Any, list[int]] = {}
+        for number, table in enumerate(tables):
+            by_shape.setdefault(tuple(column.shape for column in table.columns), []).append(number)
+        parts = []
+        for members in by_shape.values():
+            columns = [_join(same, stack=True) for same in zip(*(tables[i].columns for i in members), strict=True)]
+            parts.append((np.array(members), _whole(Table(template, columns), len(members))))
+        return Collection(parts, len(tables))
+
+    lengths = [_leading_shape(table, 1, f"dataset {number}")[0] for number, table in enumerate(tables)]
+    table = Table(template, [_join(same) for same in zip(*(table.columns for table in tables), strict=True)])
+    if weights is not None and not isinstance(weights, str):
+        if [np.shape(each) for each in weights] != [(length,) for length in lengths]:
+            raise ValueError("weights= needs one array for each dataset, with one weight for each of its rows.")
+        weights = _join([read_column("weights", each) for each in weights]).values
+    datasets = _by_rows(table, "rows", np.cumsum([0, *lengths]), _weights(weights, table, (sum(lengths),)))
+    return Collection([(np.arange(len(tables)), datasets)], len(tables))
+
+
+def _join(columns: Sequence[Column], stack: bool = False) -> Column:
+    """The same column of several datasets, end to end or stacked."""
+    filled = columns if stack else [column for column in columns if column.shape[0]] or columns[:1]
+    first = filled[0]
+    if len(shapes := {column.shape[1:] for column in filled}) > 1:
+        raise ValueError(f"{first.title} has rows of different shapes in different datasets: {listing(shapes)}.")
+    widest = max(filled, key=lambda column: "bifcO".index(column.kind))
+
+    def load() -> np.ndarray:
+        arrays = [column.values[None] if stack else column.values for column in filled]
+        return (np.ma if any(map(np.ma.is_masked, arrays)) else np).concatenate(arrays)
+
+    shape = (len(filled), *first.shape) if stack else (sum(column.shape[0] for column in filled), *first.shape[1:])
+    return Column(first.name, shape, widest.kind, load, widest.holds)
+
+
+def _leading_shape(table: Table, axes: int, whose: str = "the data") -> tuple[int, ...]:
+    if not table.columns:
+        raise ValueError(f"There are no arrays in {whose}.")
+    for column in table.columns:
+        if len(column.shape) >= axes:
+            continue
+        if axes == 2:
+            raise ValueError(
+                f"{column.title} has shape {column.shape}, but fit_many needs arrays of shape [datasets, rows, ...], "
+                "a list of datasets, or one table with by=. Columns common to all datasets go in shared=, and "
+                "those with one value per dataset in constants=."
+            )
+        raise ValueError(
+            f"{column.title} in {whose} is a single value, not an array with a row for each observation. "
+            "Pass such values in constants=, and a dataset as an array or a list."
+        )
+    if len({column.shape[:axes] for column in table.columns}) > 1:
+        sizes = listing(f"{c.name} has {' x '.join(map(str, c.shape[:axes]))}" for c in table.columns)
+        raise ValueError(f"The columns of {whose} differ in length: {sizes}.")
+    return table.columns[0].shape[:axes]
+
+
+def _by_rows(table: Table, role: Role, offsets: np.ndarray, weights: Column | None) -> Datasets:
+    sources = [Source(column, role) for column in table.columns]
+    return Datasets(table.template, sources, offsets, None, weights and Source(weights, role), origins=offsets[:-1])
+
+
+def _whole(table: Table, count: int) -> Datasets:
+    return Datasets(table.template, [Source(column, "constant") for column in table.columns], np.arange(count + 1))
+
+
+def _weights(weights: Any, table: Table, shape: tuple[int, ...]) -> Column | None:
+    if weights is None:
+        return None
+    column = table.named(weights, "weights") if isinstance(weights, str) else read_column("weights", weights)
+    if column.dtype is None:
+        raise ValueError(f"weights= must be numbers, but holds {column.holds}.")
+    if column.shape == shape:
+        return column
+    if column.shape != shape[1:] or len(shape) == 1:
+        raise ValueError(f"weights= has shape {column.shape}, but needs {shape}: one weight for each row.")
+    return column.mapped(shape, lambda values: values[None].repeat(shape[0], axis=0))
+
+
+def _mapping(columns: Any, option: str) -> Mapping[str, Any]:
+    if columns is None or isinstance(columns, Mapping):
+        return columns or {}
+    table = read_table(columns)
+    if not isinstance(table.template, dict):
+        raise ValueError(f"{option}= must be a dict of columns or a data frame.")
+    return {name: table.columns[position].values for name, position in table.template.items()}
+
+
+def _with_extras(collection: Collection, shared: Any, constants: Mapping[str, Any], joint: bool) -> Collection:
+    common = {name: read_column(name, value) for name, value in _mapping(shared, "shared").items()}
+    own = {name: read_column(name, value) for name, value in constants.items()}
+    for column in own.values():
+        if column.shape[:1] != (collection.count,):
+            needs = f"one value for each of the {collection.count:,} datasets"
+            raise ValueError(f"constants= needs {needs}, but {column.name!r} has shape {column.shape}.")
+    if not (common or own):
+        return collection
+    parts = [(members, _merge(part, members, common, own, joint)) for members, part in collection.parts]
+    return collection._replace(parts=parts)
+
+
+def _merge(
+    datasets: Datasets, members: np.ndarray, shared: dict[str, Column], constants: dict[str, Column], joint: bool
+) -> Datasets:
+    template, sources = datasets.template, list(datasets.sources)
+    if not isinstance(template, dict) and shared:
+        raise ValueError("shared= is merged into each row by name, so the data must be a dict or a data frame.")
+    template = dict(template) if isinstance(template, dict) else template
+    for name, column in [*shared.items(), *constants.items()]:
+        if isinstance(template, dict):
+            if name in template:
+                raise ValueError(f"The column {name!r} is given twice, among the data, shared= and constants=.")
+            template[name] = len(sources)
+        if name in constants:
+            shape = (len(members), *column.shape[1:])
+            sources.append(Source(column.mapped(shape, lambda values: values[members]), "constant"))
+        elif joint:
+            sources.append(Source(_repeated(column, len(members)), "constant"))
+        else:
+            sources.append(_shared_source(column, datasets))
+    return replace(datasets, template=template, sources=sources, constant_names=tuple(constants))
+
+
+def _repeated(column: Column, count: int) -> Column:
+    def view(values: np.ndarray) -> np.ndarray:
+        filled = np.ma.filled(values.astype(np.float64), np.nan) if np.ma.is_masked(values) else values
+        return np.broadcast_to(filled, (count, *column.shape))
+
+    return column.mapped((count, *column.shape), view)
+
+
+def _shared_source(column: Column, datasets: Datasets) -> Source:
+    lengths = np.unique(datasets.lengths)
+    if column.shape[:1] != tuple(lengths):
+        raise ValueError(
+            f"shared= needs datasets of one length and columns of that length, but {column.name!r} has shape "
+            f"{column.shape} and the datasets have {listing(lengths)} rows."
+        )
+    if datasets.order is None:
+        return Source(column, "shared")
+    # The groups of a table are interleaved, so each row has to be told its place in its group.
+    place = np.argsort(datasets.order) % lengths[0]
+    return Source(column.mapped((len(place), *column.shape[1:]), lambda values: values[place]), "rows")

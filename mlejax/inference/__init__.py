@@ -1,0 +1,1 @@
+"""Covariances and intervals on the natural scale."""

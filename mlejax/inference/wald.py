@@ -1,0 +1,32 @@
+"""The asymptotic covariance on the natural scale, and Wald intervals."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from mlejax.parameters.layout import Layout
+
+
+def natural_covariance(layout: Layout, points: np.ndarray, given: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """J V J', where J is the Jacobian of the constraints. At a maximum this is the inverse natural information."""
+    product = layout.push(points, given, layout.push(points, given, covariance).mT)
+    return np.asarray((product + product.mT) / 2)
+
+
+def wald_interval(
+    estimate: np.ndarray, stderr: np.ndarray, lo: np.ndarray, hi: np.ndarray, level: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Symmetric in the logarithm of the distance to a limit, or in the logit between two, so it never crosses one."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    half_width = NormalDist().inv_cdf((1 + level) / 2) * stderr
+    above, below = estimate - lo, hi - estimate
+
+    def limit(shift: np.ndarray) -> np.ndarray:
+        between = lo + (hi - lo) / (1 + below / above * np.exp(-shift / above - shift / below))
+        cases = [stderr == 0, np.isfinite(lo) & np.isfinite(hi), np.isfinite(lo), np.isfinite(hi)]
+        limits = [estimate, between, lo + above * np.exp(shift / above), hi - below * np.exp(-shift / below)]
+        return np.select(cases, limits, estimate + shift)
+
+    with np.errstate(all="ignore"):
+        return limit(-half_width), limit(half_width)

@@ -1,0 +1,124 @@
+"""Trace the user's density. This happens on every call, and the result keys all that is compiled from it."""
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mlejax import trees
+from mlejax.cache import Cache
+from mlejax.data.datasets import Datasets
+from mlejax.likelihood import slips
+from mlejax.likelihood.density import Density
+from mlejax.likelihood.graph import CUSTOM_RULES, Graph, frozen, trace
+from mlejax.likelihood.source import is_called_by_jax
+from mlejax.parameters.schema import Schema
+
+_densities = Cache(64)
+
+
+class Formula(NamedTuple):
+    """The functions that the user wrote."""
+
+    logpdf: Callable[[Any, Any], Any]
+    extra: Callable[[Any, Any], Any] | None
+    joint: bool
+
+
+class Traced(NamedTuple):
+    """A density, the sources that it reads, and the arrays that it closes over.
+
+    `terms` is the number of terms in a joint model's vector, or None.
+    """
+
+    density: Density
+    reads: tuple[int, ...]
+    captured: tuple[Any, ...]
+    terms: int | None
+
+
+def trace_density(formula: Formula, schema: Schema, datasets: Datasets) -> Traced:
+    if not jax.config.jax_enable_x64:
+        raise RuntimeError("mlejax needs float64, but jax_enable_x64 has been turned off since it was imported.")
+    sources = datasets.sources
+    numeric = [i for i, source in enumerate(sources) if source.column.dtype is not None]
+    count, terms = len(schema.leaves), None
+
+    def both_terms(*arrays: Any) -> list[jax.Array]:
+        nonlocal terms
+        params, entries = trees.unflatten(schema.template, arrays[:count]), fill_row(datasets, numeric, arrays[count:])
+        value = _as_numbers(formula.logpdf(params, trees.unflatten(datasets.template, entries)))
+        if formula.joint:
+            terms = len(value) if value.ndim else None
+            return [value.sum()]
+        if formula.extra is None:
+            return [_one_number(value, "The density")]
+        constants = dict(zip(datasets.constant_names, entries[len(sources) - len(datasets.constant_names) :], strict=True))
+        return [_one_number(value, "The density"), _as_numbers(formula.extra(params, constants)).sum()]
+
+    examples = [jax.ShapeDtypeStruct(leaf.shape, np.float64) for leaf in schema.leaves]
+    examples += [jax.ShapeDtypeStruct(sources[i].shape, sources[i].column.dtype) for i in numeric]
+    try:
+        graph, captured = trace(both_terms, *examples)
+    except Exception as error:
+        names = [leaf.name for leaf in schema.leaves]
+        if better := slips.explain(error, [source.column for source in sources], names, formula.joint):
+            raise better from None
+        raise
+
+    live = set(graph.nodes)
+    columns = {node: i for node, i in zip(graph.inputs[count:], numeric, strict=False) if node in live}
+    arrays = {node: a for node, a in zip(graph.inputs[len(examples) :], captured, strict=True) if node in live}
+    graph = Graph((*graph.inputs[:count], *columns, *arrays), graph.outputs)
+    per_row = tuple(sources[i].role != "constant" for i in columns.values())
+    key = (graph.key, count, per_row, _custom_rules_key(graph, count))
+    density = _densities.get(key, lambda: Density(graph, count, per_row))
+    return Traced(density, tuple(columns.values()), tuple(arrays.values()), terms)
+
+
+def fill_row(datasets: Datasets, positions: list[int], arrays: Any) -> list[Any]:
+    """An entry for every source: the given arrays at `positions`, and a stand-in elsewhere."""
+    given = dict(zip(positions, arrays, strict=True))
+    return [given[i] if i in given else slips.UnusableColumn.of(s.column) for i, s in enumerate(datasets.sources)]
+
+
+def _as_numbers(value: Any) -> jax.Array:
+    if value is None or isinstance(value, tuple | dict):
+        raise ValueError(f"The density must return a number or an array, but it returned {type(value).__name__}.")
+    array = jnp.asarray(value)
+    if jnp.iscomplexobj(array):
+        raise ValueError("The density must return real numbers, but it returned complex ones.")
+    return array.astype(np.float64)
+
+
+def _one_number(value: jax.Array, what: str) -> jax.Array:
+    if math.prod(value.shape) != 1:
+        raise ValueError(
+            f"{what} must give one number for one row, but it gave shape {value.shape}. Sum over the row's own "
+            f"elements if they are independent. {slips.WHOLE_DATASET}"
+        )
+    return value.reshape(())
+
+
+def _custom_rules_key(graph: Graph, count: int) -> Hashable:
+    """A graph does not show the user's own derivative rules, but the graph of its derivative does."""
+    if all(node.name not in CUSTOM_RULES or is_called_by_jax(node) for node in _callers(graph)):
+        return None
+    for differentiate in (jax.grad, jax.jacfwd):
+        try:
+            derivative, captured = trace(differentiate(lambda *a: sum(graph(*a)), range(count)), *graph.inputs)
+        except (TypeError, ValueError, NotImplementedError):
+            continue
+        return derivative.key, frozen(captured)
+    return object()
+
+
+def _callers(graph: Graph) -> Any:
+    for node in graph.nodes:
+        yield node
+        if node.name not in CUSTOM_RULES:
+            for body in node.bodies():
+                yield from _callers(body)

@@ -1,0 +1,40 @@
+"""The limits of size. Past them, a call is refused before any work is done."""
+
+MOST_PARAMETERS_WITH_HESSIAN = 5_000
+MOST_PARAMETERS_CHECKED_WITHOUT_COV = 1_000
+"""With `cov=None`, a first-order fit of more than this is judged by its score alone."""
+MOST_RESTARTS = 100_000
+MOST_RUNS = 10**9
+MOST_RESTART_BYTES = 4 * 2**30
+MOST_COVARIANCE_BYTES = 8 * 2**30
+
+
+def check_hessian(parameters: int) -> None:
+    if parameters > MOST_PARAMETERS_WITH_HESSIAN:
+        raise ValueError(
+            f"A dense information matrix is limited to {MOST_PARAMETERS_WITH_HESSIAN:,} parameters, and this model "
+            f'has {parameters:,}. Fit it with method="lbfgs" or an optax optimiser, and cov=None.'
+        )
+
+
+def check_restarts(datasets: int, restarts: int) -> None:
+    if restarts > MOST_RESTARTS:
+        raise ValueError(f"restarts= is limited to {MOST_RESTARTS:,}. For more, fit several times with different seed=.")
+    if datasets * restarts > MOST_RUNS:
+        raise ValueError(
+            f"Datasets x restarts is limited to {MOST_RUNS:,}, and this call has {datasets * restarts:,}. "
+            "Use fewer restarts, or split the datasets over several calls."
+        )
+
+
+def check_memory(datasets: int, restarts: int, bytes_per_run: int, covariance_elements: int) -> None:
+    if restarts * bytes_per_run > MOST_RESTART_BYTES:
+        raise ValueError(
+            f"With this many parameters, restarts= is limited to {MOST_RESTART_BYTES // bytes_per_run:,}. "
+            "For more, fit several times with different seed=."
+        )
+    if (needed := 8 * datasets * covariance_elements) > MOST_COVARIANCE_BYTES:
+        raise ValueError(
+            f"The covariances would take {needed / 2**30:,.0f} GiB, and the limit is {MOST_COVARIANCE_BYTES >> 30} GiB. "
+            "Use cov=None, or split the datasets over several calls."
+        )

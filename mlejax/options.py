@@ -1,0 +1,70 @@
+"""The options of `fit` and `fit_many`, checked."""
+
+import difflib
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from mlejax import limits
+from mlejax.data.cleaning import MISSING_POLICIES
+from mlejax.runner.attempts import NEWTON_STEPS, Strategy
+from mlejax.wording import listing
+
+_FIRST_ORDER_STEPS = 10_000
+
+
+@dataclass(frozen=True)
+class Options:
+    start: Any = None
+    fixed: Mapping[str, Any] | None = None
+    method: Any = "newton"
+    restarts: int | None = None
+    seed: int = 0
+    missing: str = "raise"
+    cov: str | None = "observed"
+    max_steps: int | None = None
+    tol: float = 1e-10
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        if not (callable(getattr(self.method, "init", None)) and callable(getattr(self.method, "update", None))):
+            _require_one_of("method", self.method, ("newton", "lbfgs"), ", or an optimiser such as optax.adam(0.01)")
+        _require_one_of("missing", self.missing, MISSING_POLICIES)
+        _require_one_of("cov", self.cov, ("observed", None))
+        _require_one_of("progress", self.progress, (True, False, None))
+        for name, least in [("restarts", 1), ("max_steps", 1), ("seed", 0)]:
+            value = getattr(self, name)
+            whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+            if not (whole and value >= least) and (value is not None or name == "seed"):
+                raise ValueError(f"{name}= must be a whole number of at least {least}, not {value!r}.")
+        if not (isinstance(self.tol, numbers.Real) and 0 < float(self.tol) < 1):
+            raise ValueError(f"tol= is the log-likelihood left to gain, so it must be in (0, 1), not {self.tol!r}.")
+        if self.fixed is not None and not isinstance(self.fixed, Mapping):
+            raise ValueError('fixed= must be a dict of names and values, such as {"beta[2]": 0}.')
+
+    def strategy(self, parameters: int) -> Strategy:
+        optimiser = None if self.method == "newton" else self.method
+        if self.method == "lbfgs":
+            import optax
+
+            optimiser = optax.lbfgs()
+        hessian = optimiser is None or self.cov is not None or parameters <= limits.MOST_PARAMETERS_CHECKED_WITHOUT_COV
+        if hessian:
+            limits.check_hessian(parameters)
+        max_steps = self.max_steps or (NEWTON_STEPS if optimiser is None else _FIRST_ORDER_STEPS)
+        return Strategy(optimiser, hessian, int(max_steps), self.restarts, int(self.seed), self.max_steps is None)
+
+
+def read_options(given: Mapping[str, Any]) -> Options:
+    known = [field.name for field in fields(Options)]
+    for name in given.keys() - set(known):
+        known += ["weights", "shared", "constants"]
+        guess = "".join(f" Did you mean {match}=?" for match in difflib.get_close_matches(name, known, 1))
+        raise TypeError(f"There is no option {name}=.{guess} The options are {listing(known, len(known))}.")
+    return Options(**given)
+
+
+def _require_one_of(name: str, value: Any, allowed: tuple[Any, ...], otherwise: str = "") -> None:
+    if not (isinstance(value, str | bool | None) and value in allowed):
+        raise ValueError(f"{name}= must be one of {', '.join(map(repr, allowed))}{otherwise}, not {value!r}.")

@@ -1,0 +1,136 @@
+"""The map between a vector of free coordinates and the parameters on their natural scale."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlejax.parameters import transforms
+from mlejax.parameters.schema import Leaf, Schema
+from mlejax.parameters.transforms import Given, Transform
+
+
+class Piece(NamedTuple):
+    """The elements of one leaf that share a transform, and their place in the free vector."""
+
+    transform: Transform
+    leaf: int
+    elements: np.ndarray
+    coordinates: slice
+
+    def given(self, given: Any) -> Given:
+        first, last = self.elements[0], self.elements[-1]
+        index = slice(first, last + 1) if last - first + 1 == len(self.elements) else self.elements
+        return Given(*(given[..., row, index] for row in range(3)))
+
+
+class Layout:
+    """`given` has shape [..., 3, elements]: the held values, the lower limits and the upper limits.
+
+    It is an argument, not part of the layout, so that its numbers can differ between datasets without a compilation.
+    """
+
+    def __init__(self, schema: Schema, held: np.ndarray, has_lo: np.ndarray, has_hi: np.ndarray) -> None:
+        self.schema = schema
+        self.pieces: list[Piece] = []
+        self.size = 0
+        self.fixed = held.copy()
+        """Elements that cannot move: those held, and those that the held ones determine."""
+        for number, (leaf, span) in enumerate(zip(schema.leaves, schema.spans, strict=True)):
+            for transform, where in _partition(leaf, held[span], has_lo[span], has_hi[span]):
+                coordinates = slice(self.size, self.size + transform.size)
+                self.pieces.append(Piece(transform, number, span.start + where, coordinates))
+                self.size += transform.size
+                self.fixed[span.start + where] |= not transform.size
+        self.logarithmic = np.concatenate([piece.transform.logarithmic for piece in self.pieces])
+        self.key = tuple((piece.transform, piece.leaf, piece.elements.tobytes()) for piece in self.pieces)
+
+    @classmethod
+    def natural(cls, schema: Schema) -> "Layout":
+        """The layout whose coordinates are the elements themselves."""
+        leaves = tuple(Leaf(leaf.name, "interval", leaf.shape, leaf.labels) for leaf in schema.leaves)
+        none = np.zeros(schema.elements, bool)
+        return cls(Schema(schema.template, leaves), none, none, none)
+
+    def leaves(self, u: Any, given: Any) -> list[Any]:
+        """The parameter arrays at one point. This runs under JAX's transformations."""
+        xp, arrays = u.__array_namespace__(), []
+        for number, leaf in enumerate(self.schema.leaves):
+            pieces = [piece for piece in self.pieces if piece.leaf == number]
+            parts = [piece.transform.constrain(u[piece.coordinates], piece.given(given)) for piece in pieces]
+            flat = xp.concatenate(parts or [xp.zeros(0)])
+            if len(pieces) > 1:
+                flat = flat[np.argsort(np.concatenate([piece.elements for piece in pieces]))]
+            arrays.append(flat.reshape(leaf.shape))
+        return arrays
+
+    def constrain(self, u: np.ndarray, given: np.ndarray) -> np.ndarray:
+        return self._by_element(p.transform.constrain(u[:, p.coordinates], p.given(given)) for p in self.pieces)
+
+    def unconstrain(self, values: np.ndarray, given: np.ndarray) -> np.ndarray:
+        return np.hstack([p.transform.unconstrain(values[:, p.elements], p.given(given)) for p in self.pieces])
+
+    def log_margin(self, u: np.ndarray, given: np.ndarray) -> np.ndarray:
+        """For each element, a number that falls to minus infinity as it nears the edge of its constraint."""
+        return self._by_element(p.transform.log_margin(u[:, p.coordinates], p.given(given)) for p in self.pieces)
+
+    def push(self, u: np.ndarray, given: np.ndarray, tangents: np.ndarray) -> np.ndarray:
+        """Carry directions of shape [batch, size, any] to the natural scale, as [batch, elements, any]."""
+        return self._by_element(
+            p.transform.push(u[:, p.coordinates], p.given(given), tangents[:, p.coordinates]) for p in self.pieces
+        )
+
+    def snap(self, values: np.ndarray, given: np.ndarray, at_bound: np.ndarray) -> np.ndarray:
+        """Put elements that have all but reached a limit of their own exactly on it."""
+        own_limit = np.zeros(self.schema.elements, bool)
+        for piece in self.pieces:
+            own_limit[piece.elements] = isinstance(piece.transform, transforms.Bounded | transforms.Simplex)
+        lo, hi = given[:, 1], given[:, 2]
+        return np.where(at_bound & own_limit, np.where(values - lo < hi - values, lo, hi), values)
+
+    def tighten(self, given: np.ndarray) -> None:
+        """Write into `given` the limits that held elements put on the others of a simplex or an ordered vector."""
+        for piece in self.pieces:
+            transform, elements = piece.transform, piece.elements
+            if isinstance(transform, transforms.Ordered):
+                if transform.has_lo:
+                    given[:, 1, elements] = given[:, 0, elements[0] - 1, None]
+                if transform.has_hi:
+                    given[:, 2, elements] = given[:, 0, elements[-1] + 1, None]
+            elif isinstance(transform, transforms.Simplex) and transform.rows == 1:
+                width, start = self.schema.leaves[piece.leaf].shape[-1], self.schema.spans[piece.leaf].start
+                row = start + (elements[0] - start) // width * width + np.arange(width)
+                given[:, 2, elements] = 1 - given[:, 0, np.setdiff1d(row, elements)].sum(-1, keepdims=True)
+
+    def _by_element(self, parts: Iterator[np.ndarray]) -> np.ndarray:
+        joined = np.concatenate(list(parts), axis=1)
+        if len(self.pieces) == len(self.schema.leaves):
+            return joined
+        return joined[:, np.argsort(np.concatenate([piece.elements for piece in self.pieces]))]
+
+
+def _partition(
+    leaf: Leaf, held: np.ndarray, has_lo: np.ndarray, has_hi: np.ndarray
+) -> Iterator[tuple[Transform, np.ndarray]]:
+    """The transforms of one leaf, each with the positions of the elements that it covers."""
+    moving = np.flatnonzero(~held)
+    if leaf.is_matrix and moving.size:
+        pattern = tuple(map(tuple, held.reshape(leaf.shape).tolist()))
+        yield transforms.PositiveDefinite(held.size, pattern), np.arange(held.size)
+        return
+    if held.any():
+        yield transforms.Held(int(held.sum())), np.flatnonzero(held)
+    if not moving.size:
+        return
+    if leaf.kind == "simplex" and not held.any():
+        yield transforms.Simplex(held.size, held.size // leaf.shape[-1]), moving
+    elif leaf.kind == "simplex":
+        for row in np.split(moving, np.flatnonzero(np.diff(moving // leaf.shape[-1])) + 1):
+            yield transforms.Simplex(len(row), 1), row
+    elif leaf.kind == "ordered":
+        for run in np.split(moving, np.flatnonzero(np.diff(moving) > 1) + 1):
+            yield transforms.Ordered(len(run), bool(run[0] > 0), bool(run[-1] < held.size - 1)), run
+    else:
+        for lo, hi in [(False, False), (True, False), (False, True), (True, True)]:
+            if (where := moving[(has_lo[moving] == lo) & (has_hi[moving] == hi)]).size:
+                yield (transforms.Bounded(len(where), lo, hi) if lo or hi else Transform(len(where))), where

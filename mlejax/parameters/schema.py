@@ -1,0 +1,127 @@
+"""The structure and names of a model's parameters."""
+
+import itertools
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mlejax import trees
+from mlejax.parameters.declare import Kind, Parameter, free
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """One array in the pytree of parameters."""
+
+    name: str
+    kind: Kind
+    shape: tuple[int, ...]
+    labels: tuple[tuple[str, ...] | None, ...]
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.kind in ("positive_definite", "correlation")
+
+    def element_names(self) -> list[str]:
+        if not self.shape:
+            return [self.name]
+        axes = [labels or map(str, range(size)) for labels, size in zip(self.labels, self.shape, strict=True)]
+        return [f"{self.name}[{','.join(index)}]" for index in itertools.product(*axes)]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Converts between the user's pytree and flat arrays with one entry per name."""
+
+    template: Any
+    leaves: tuple[Leaf, ...]
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for leaf in self.leaves for name in leaf.element_names())
+
+    @cached_property
+    def spans(self) -> tuple[slice, ...]:
+        ends = [0, *itertools.accumulate(math.prod(leaf.shape) for leaf in self.leaves)]
+        return tuple(itertools.starmap(slice, itertools.pairwise(ends)))
+
+    @property
+    def elements(self) -> int:
+        return self.spans[-1].stop
+
+    def split(self, flat: np.ndarray) -> list[np.ndarray]:
+        pairs = zip(self.leaves, self.spans, strict=True)
+        return [flat[..., span].reshape(flat.shape[:-1] + leaf.shape)[()] for leaf, span in pairs]
+
+    def unflatten(self, flat: np.ndarray) -> Any:
+        return trees.unflatten(self.template, self.split(flat))
+
+
+def is_value(node: Any) -> bool:
+    """Whether `node` is one parameter array rather than a container of them."""
+    return isinstance(node, Parameter | numbers.Number | str) or hasattr(node, "__array__") or _is_numbers(node)
+
+
+def _is_numbers(node: Any) -> bool:
+    def is_entry(item: Any) -> bool:
+        return isinstance(item, numbers.Number) or getattr(item, "shape", None) == () or _is_numbers(item)
+
+    return isinstance(node, list) and bool(node) and all(map(is_entry, node))
+
+
+def named_values(tree: Any) -> tuple[list[tuple[str, Any]], Any]:
+    """The leaves of a pytree of parameters, by name. What has no key of its own is called theta."""
+    leaves, template = trees.flatten(tree, is_value)
+    return [(f"theta{path}" if path[:1] in ("", "[") else path, value) for path, value in leaves], template
+
+
+def read_declaration(params: Any) -> tuple[Schema, np.ndarray]:
+    """The schema of `params`, and an array whose rows are the flat starts, lower limits and upper limits."""
+    named, template = named_values(params)
+    declared = [_as_parameter(name, value) for name, value in named]
+    if not sum(parameter.value.size for parameter in declared):
+        raise ValueError("The model has no parameters. Give starting values, such as {'rate': ml.positive(1.0)}.")
+    leaves = tuple(_leaf(name, parameter) for (name, _), parameter in zip(named, declared, strict=True))
+    if len({leaf.name for leaf in leaves}) < len(leaves):
+        raise ValueError(f"Two parameters have the same name, among {[leaf.name for leaf in leaves]}.")
+    columns = [np.reshape([p.value, p.lo, p.hi], (3, -1)) for p in declared]
+    return Schema(template, leaves), np.hstack(columns)
+
+
+def _as_parameter(name: str, value: Any) -> Parameter:
+    if isinstance(value, Parameter):
+        return value
+    if isinstance(value, str) or not is_value(value):
+        raise ValueError(f"The start of {name} must be a number or an array of numbers, not {value!r}.")
+    return free(value)
+
+
+def _leaf(name: str, parameter: Parameter) -> Leaf:
+    kind, shape = parameter.kind, parameter.value.shape
+    if kind == "simplex" and not shape:
+        raise ValueError(f"{name} is a simplex, so its start must be a vector, or a matrix with one in each row.")
+    if kind == "ordered" and len(shape) != 1:
+        raise ValueError(f"{name} is ordered, so its start must be a vector, but it has shape {shape}.")
+    if kind in ("positive_definite", "correlation") and not (len(shape) == 2 and shape[0] == shape[1]):
+        raise ValueError(f"The start of {name} must be a square matrix, but it has shape {shape}.")
+    return Leaf(name, kind, shape, _axis_labels(name, shape, parameter.labels))
+
+
+def _axis_labels(name: str, shape: tuple[int, ...], labels: Sequence[Any] | None) -> tuple[Any, ...]:
+    """One list of labels serves every axis of its length. Or each axis has its own list, or None."""
+    if labels is None:
+        return (None,) * len(shape)
+    per_axis = len(shape) > 1 and all(axis is None or np.ndim(axis) == 1 for axis in labels)
+    axes = labels if per_axis else [labels if size == len(labels) else None for size in shape]
+    texts = tuple(None if axis is None else tuple(map(str, axis)) for axis in axes)
+    fits = len(texts) == len(shape) and all(
+        axis is None or len(axis) == len(set(axis)) == size for axis, size in zip(texts, shape, strict=True)
+    )
+    if not (fits and any(texts)):
+        raise ValueError(f"{name} has shape {shape}, so it needs one distinct label per element, not {list(labels)}.")
+    return texts

@@ -1,0 +1,193 @@
+"""Combine a model's declared parameters with `start=` and `fixed=`, for one dataset or many."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlejax.parameters.declare import Parameter
+from mlejax.parameters.layout import Layout
+from mlejax.parameters.schema import Leaf, Schema, named_values, read_declaration
+from mlejax.wording import listing
+
+
+class Starts(NamedTuple):
+    """Where each dataset's solve begins. `faults` says why a dataset has no valid start."""
+
+    layout: Layout
+    point: np.ndarray
+    given: np.ndarray
+    limits: np.ndarray
+    faults: dict[int, str]
+
+
+class Batch(NamedTuple):
+    """What starts may depend on. `align` puts values that are indexed by label in the order of the datasets."""
+
+    count: int
+    dataset: Callable[[int], Any]
+    align: Callable[[Any], Any]
+    many: bool
+    usable: Any
+    only_shapes: bool = False
+    """Whether one dataset is enough, and its values need not be valid."""
+
+
+def resolve_starts(params: Any, start: Any, fixed: Mapping[str, Any] | None, batch: Batch) -> Starts:
+    faults: dict[int, str] = {}
+    schema, given = _declared(params, batch, faults)
+    if callable(start):
+        given = _for_each_dataset(given, batch)
+        for dataset, values in _call_on_each(start, batch, faults):
+            assign(schema, given[dataset : dataset + 1], values, "start")
+    elif start is not None:
+        given, _ = assign(schema, given, start, "start", batch)
+
+    held = np.concatenate([_held_by_declaration(leaf) for leaf in schema.leaves])
+    declared = given[:, 0].copy()
+    if fixed is not None:
+        given, assigned = assign(schema, given, fixed, "fixed", batch)
+        held |= assigned
+    violations = _violations(schema, np.broadcast_to(declared, given[:, 0].shape), given, held)
+    for dataset, fault in () if batch.only_shapes else violations:
+        if len(given) == 1 and not (batch.many and (callable(params) or callable(start))):
+            raise ValueError(fault)
+        faults.setdefault(dataset, fault)
+
+    usable = np.setdiff1d(np.arange(len(given)), list(faults)) if len(given) > 1 else np.zeros(1, int)
+    finite = np.isfinite(given[usable if usable.size else [0], 1:])
+    if (finite != finite[:1]).any():
+        raise ValueError("A limit of a parameter is finite for some datasets and infinite for others.")
+    layout = Layout(schema, held, *finite[0])
+    limits = given[:, 1:].copy()
+    layout.tighten(given)
+    # A start that held elements have made infeasible moves to the middle of what they leave.
+    point = np.nan_to_num(layout.unconstrain(given[:, 0], given), nan=0.0, posinf=0.0, neginf=0.0)
+    return Starts(layout, *(np.broadcast_to(a, (batch.count, *a.shape[1:])) for a in (point, given, limits)), faults)
+
+
+def check_declaration(params: Any) -> None:
+    """Raise if parameters that do not depend on the data are declared wrongly."""
+    if not callable(params):
+        resolve_starts(params, None, None, Batch(1, lambda _: None, lambda value: value, False, [0]))
+
+
+def assign(
+    schema: Schema, given: np.ndarray, values: Any, option: str, batch: Batch | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Write `values`, which name leaves or single elements, into `given`. Also gives the elements written."""
+    spans = {leaf.name: (leaf, span) for leaf, span in zip(schema.leaves, schema.spans, strict=True)}
+    assigned = np.zeros(schema.elements, bool)
+    for name, value in named_values(values)[0]:
+        if isinstance(value, Parameter | str):
+            raise ValueError(f"{option}= takes plain numbers, and the one for {name} is not. Constraints go in Model.")
+        if name == "theta" and len(spans) == 1:
+            (name,) = spans
+        if name in spans:
+            leaf, span = spans[name]
+            shape, where = leaf.shape, np.arange(span.start, span.stop)
+        else:
+            shape, where = (), _element_positions(schema, name, option)
+        array = np.asarray(batch.align(value) if batch and not shape else value, np.float64)
+        if batch and batch.many and array.shape == (batch.count, *shape):
+            given = _for_each_dataset(given, batch)
+            given[:, 0, where] = array.reshape(batch.count, -1)
+        elif array.shape in (shape, ()):
+            given[:, 0, where] = array.ravel()
+        else:
+            each = f", or {(batch.count, *shape)} for one per dataset" if batch and batch.many else ""
+            raise ValueError(f"{option}= gives {name} the shape {array.shape}, but it needs {shape}{each}.")
+        assigned[where] = True
+    return given, assigned
+
+
+def _element_positions(schema: Schema, name: str, option: str) -> np.ndarray:
+    """The position of an element, and of its twin if it is in a symmetric matrix."""
+    names = schema.names
+    spelled = name if name in names else name.replace(", ", ",")
+    if spelled not in names:
+        raise ValueError(f"{option}= names {name!r}, which is not a parameter. The parameters are {listing(names)}.")
+    position = names.index(spelled)
+    for leaf, span in zip(schema.leaves, schema.spans, strict=True):
+        if leaf.is_matrix and span.start <= position < span.stop:
+            row, column = divmod(position - span.start, leaf.shape[0])
+            return np.array([position, span.start + column * leaf.shape[0] + row])
+    return np.array([position])
+
+
+def _for_each_dataset(given: np.ndarray, batch: Batch) -> np.ndarray:
+    return given if len(given) == batch.count else np.repeat(given, batch.count, axis=0)
+
+
+def _declared(params: Any, batch: Batch, faults: dict[int, str]) -> tuple[Schema, np.ndarray]:
+    if not callable(params):
+        schema, numbers = read_declaration(params)
+        return schema, numbers[None]
+    declarations = ((dataset, *read_declaration(tree)) for dataset, tree in _call_on_each(params, batch, faults))
+    first, schema, numbers = next(declarations)
+    given = _for_each_dataset(numbers[None], batch)
+    for dataset, other, numbers in () if batch.only_shapes else declarations:
+        if other.leaves != schema.leaves:
+            raise ValueError(
+                f"The parameters of dataset {dataset} differ in name or shape from those of dataset {first}. "
+                "Datasets in one batch must share them."
+            )
+        given[dataset] = numbers
+    return schema, given
+
+
+def _call_on_each(function: Callable[[Any], Any], batch: Batch, faults: dict[int, str]) -> Iterator[tuple[int, Any]]:
+    """The function's result for each dataset. It may fail for some, but not for all."""
+    errors = []
+    for dataset in batch.usable:
+        try:
+            result = function(batch.dataset(dataset))
+        except (ArithmeticError, ValueError, IndexError) as error:
+            errors.append(error)
+            faults[int(dataset)] = f"The function that gives the starts failed on this dataset: {error}"
+        else:
+            yield int(dataset), result
+    if errors and len(errors) == len(batch.usable):
+        raise errors[0]
+
+
+def _held_by_declaration(leaf: Leaf) -> np.ndarray:
+    if leaf.kind == "correlation":
+        return np.eye(leaf.shape[0], dtype=bool).ravel()
+    return np.full(leaf.shape, leaf.kind == "fixed").ravel()
+
+
+def _violations(schema: Schema, starts: np.ndarray, given: np.ndarray, held: np.ndarray) -> Iterator[tuple[int, str]]:
+    """The datasets whose starts or held values break a constraint. Only a held value may lie on a limit."""
+    value, lo, hi = given.transpose(1, 0, 2)
+    inside = np.where(held, (lo <= value) & (value <= hi), (lo < value) & (value < hi))
+    for dataset in np.flatnonzero(~inside.all(1)):
+        i = int(np.argmin(inside[dataset]))
+        what = f"The {'fixed value' if held[i] else 'start'} of {schema.names[i]} is {value[dataset, i]:g}"
+        strictly = "" if held[i] else "strictly "
+        yield int(dataset), f"{what}, but it must lie {strictly}between {lo[dataset, i]:g} and {hi[dataset, i]:g}."
+    for leaf, span in zip(schema.leaves, schema.spans, strict=True):
+        whole = bool(held[span].all())
+        arrays = np.nan_to_num((value if whole else starts)[:, span]).reshape(len(value), *leaf.shape)
+        valid, rule = _whole_array_rule(leaf, arrays)
+        for dataset in np.flatnonzero(~valid):
+            what = "fixed value" if whole else "start"
+            yield int(dataset), f"The {what} of {leaf.name} must {rule}, but it is {arrays[dataset].tolist()}."
+
+
+def _whole_array_rule(leaf: Leaf, arrays: np.ndarray) -> tuple[np.ndarray, str]:
+    def everywhere(condition: np.ndarray) -> np.ndarray:
+        return np.asarray(condition.reshape(len(arrays), -1).all(1))
+
+    if leaf.kind == "simplex":
+        return everywhere(np.abs(arrays.sum(-1) - 1) < 1e-6), "sum to 1"
+    if leaf.kind == "ordered":
+        return everywhere(np.diff(arrays) > 0), "be increasing"
+    if not leaf.is_matrix:
+        return np.ones(len(arrays), bool), ""
+    deviations = np.sqrt(np.maximum(arrays.diagonal(0, 1, 2), 1e-300))
+    scaled = np.clip(arrays / deviations[:, :, None] / deviations[:, None, :], -2, 2)
+    valid = everywhere(np.abs(scaled - scaled.mT) < 1e-6) & everywhere(np.linalg.eigvalsh(scaled) > 0)
+    if leaf.kind == "correlation":
+        return valid & everywhere(np.abs(deviations - 1) < 1e-6), "be positive definite with ones on its diagonal"
+    return valid, "be symmetric and positive definite"

@@ -1,0 +1,251 @@
+"""Maps from free coordinates to constrained values.
+
+`constrain` runs on JAX tracers and on NumPy arrays, real or complex. The rest is NumPy only. Values are flat, and
+any leading axes are a batch. Transforms hold structure alone, so that they can key compiled programs.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+
+class Given(NamedTuple):
+    """The numbers that a transform takes as given, one per element."""
+
+    value: Any
+    lo: Any
+    hi: Any
+
+
+@dataclass(frozen=True)
+class Transform:
+    """The identity, for free parameters, and the interface of the rest."""
+
+    elements: int
+    is_elementwise: ClassVar[bool] = True
+
+    @property
+    def size(self) -> int:
+        """The number of free coordinates."""
+        return self.elements
+
+    @property
+    def logarithmic(self) -> np.ndarray:
+        """Which coordinates are logarithms or logits, and so have no units."""
+        return np.zeros(self.size, bool)
+
+    def constrain(self, u: Any, given: Given) -> Any:
+        return u
+
+    def unconstrain(self, values: np.ndarray, given: Given) -> np.ndarray:
+        return values
+
+    def log_margin(self, u: np.ndarray, given: Given) -> np.ndarray:
+        """For each element, a number that falls to minus infinity as it nears the edge of its constraint."""
+        return np.zeros((*u.shape[:-1], self.elements))
+
+    def push(self, u: np.ndarray, given: Given, tangents: np.ndarray) -> np.ndarray:
+        """The Jacobian of `constrain` times `tangents`, of shape [batch, size, any]."""
+        return self._slope(u, given)[..., None] * tangents
+
+    def spreads(self, u: np.ndarray, given: Given, spreads: np.ndarray) -> np.ndarray:
+        """How far each element moves with the best determined of its coordinates, given their spreads."""
+        return np.asarray(np.abs(self._slope(u, given)) * spreads)
+
+    def _slope(self, u: np.ndarray, given: Given, direction: Any = 1.0) -> np.ndarray:
+        # A complex step is exact to rounding, and spares a compilation.
+        return self.constrain(u + 1e-30j * direction, given).imag * 1e30
+
+
+@dataclass(frozen=True)
+class Held(Transform):
+    @property
+    def size(self) -> int:
+        return 0
+
+    def constrain(self, u: Any, given: Given) -> Any:
+        return given.value
+
+    def unconstrain(self, values: np.ndarray, given: Given) -> np.ndarray:
+        return values[..., :0]
+
+    def push(self, u: np.ndarray, given: Given, tangents: np.ndarray) -> np.ndarray:
+        return np.zeros((len(u), self.elements, tangents.shape[-1]))
+
+
+@dataclass(frozen=True)
+class Bounded(Transform):
+    """Each element lies above `lo`, below `hi`, or both."""
+
+    has_lo: bool
+    has_hi: bool
+
+    @property
+    def logarithmic(self) -> np.ndarray:
+        return np.ones(self.size, bool)
+
+    def constrain(self, u: Any, given: Given) -> Any:
+        xp = u.__array_namespace__()
+        if self.has_lo and self.has_hi:
+            return given.lo + (given.hi - given.lo) / (1 + xp.exp(-u))
+        return given.lo + xp.exp(u) if self.has_lo else given.hi - xp.exp(u)
+
+    def unconstrain(self, values: np.ndarray, given: Given) -> np.ndarray:
+        if self.has_lo and self.has_hi:
+            return np.log(values - given.lo) - np.log(given.hi - values)
+        return np.log(values - given.lo if self.has_lo else given.hi - values)
+
+    def log_margin(self, u: np.ndarray, given: Given) -> np.ndarray:
+        return -np.abs(u) if self.has_lo and self.has_hi else u
+
+
+@dataclass(frozen=True)
+class Coupled(Transform):
+    """A transform whose elements each depend on several coordinates."""
+
+    is_elementwise = False
+
+    @property
+    def logarithmic(self) -> np.ndarray:
+        return np.ones(self.size, bool)
+
+    def push(self, u: np.ndarray, given: Given, tangents: np.ndarray) -> np.ndarray:
+        columns = self._slope(u[:, None], Given(*(array[:, None] for array in given)), np.eye(self.size))
+        return columns.mT @ tangents
+
+    def spreads(self, u: np.ndarray, given: Given, spreads: np.ndarray) -> np.ndarray:
+        slopes = np.abs(self.push(u, given, np.eye(self.size)))
+        return np.asarray(np.where(slopes > 0, slopes * spreads[:, None, :], np.inf).min(2))
+
+
+@dataclass(frozen=True)
+class Simplex(Coupled):
+    """`rows` groups of positive numbers that each sum to `hi`. Coordinates are log-ratios to a group's last."""
+
+    rows: int
+
+    @property
+    def size(self) -> int:
+        return self.elements - self.rows
+
+    def constrain(self, u: Any, given: Given) -> Any:
+        return given.hi * _shares(u, self.rows)
+
+    def unconstrain(self, values: np.ndarray, given: Given) -> np.ndarray:
+        logs = np.log(values).reshape(len(values), self.rows, -1)
+        return (logs[..., :-1] - logs[..., -1:]).reshape(len(values), self.size)
+
+    def log_margin(self, u: np.ndarray, given: Given) -> np.ndarray:
+        # The product is small both for a share near 0 and for the one that is left with everything.
+        shares = _shares(u, self.rows)
+        return np.log(shares) + np.log(np.maximum(1 - shares, 1e-300))
+
+
+def _shares(u: Any, rows: int) -> Any:
+    xp, batch = u.__array_namespace__(), u.shape[:-1]
+    ratios = xp.exp(u.reshape(*batch, rows, u.shape[-1] // rows))
+    ratios = xp.concatenate([ratios, xp.ones((*batch, rows, 1))], axis=-1)
+    return (ratios / ratios.sum(-1, keepdims=True)).reshape(*batch, u.shape[-1] + rows)
+
+
+@dataclass(frozen=True)
+class Ordered(Coupled):
+    """An increasing vector, which held neighbours may bound. Coordinates are the logarithms of the gaps."""
+
+    has_lo: bool
+    has_hi: bool
+
+    @property
+    def logarithmic(self) -> np.ndarray:
+        return (np.arange(self.size) > 0) | self.has_lo | self.has_hi
+
+    def constrain(self, u: Any, given: Given) -> Any:
+        xp = u.__array_namespace__()
+        if self.has_lo and self.has_hi:
+            return given.lo + (given.hi - given.lo) * xp.cumsum(_shares(u, 1)[..., :-1], axis=-1)
+        if self.has_hi:
+            return given.hi - xp.cumsum(xp.exp(u)[..., ::-1], axis=-1)[..., ::-1]
+        first = given.lo[..., :1] + xp.exp(u[..., :1]) if self.has_lo else u[..., :1]
+        return xp.cumsum(xp.concatenate([first, xp.exp(u[..., 1:])], axis=-1), axis=-1)
+
+    def unconstrain(self, values: np.ndarray, given: Given) -> np.ndarray:
+        gaps = self._log_gaps(values, given)
+        if self.has_lo:
+            return gaps[:, :-1] - gaps[:, -1:] if self.has_hi else gaps[:, :-1]
+        return gaps[:, 1:] if self.has_hi else np.hstack([values[:, :1], gaps[:, 1:-1]])
+
+    def log_margin(self, u: np.ndarray, given: Given) -> np.ndarray:
+        if self.has_lo and self.has_hi:
+            gaps = np.log(_shares(u, 1))
+        else:
+            inner = u[:, self.logarithmic]
+            gaps = np.pad(inner, [(0, 0), (int(not self.has_lo), int(not self.has_hi))])
+        return gaps[:, :-1] + gaps[:, 1:]
+
+    def _log_gaps(self, values: np.ndarray, given: Given) -> np.ndarray:
+        return np.log(np.diff(values, prepend=given.lo[:, :1], append=given.hi[:, :1]))
+
+
+@dataclass(frozen=True)
+class PositiveDefinite(Coupled):
+    """A symmetric matrix, as standard deviations and partial correlations (Lewandowski, Kurowicka and Joe, 2009).
+
+    Coordinates are the log variances, then the inverse hyperbolic tangents of the partial correlations below the
+    diagonal. `held` marks the elements that are given: a correlation matrix is one whose diagonal is held.
+    """
+
+    held: tuple[tuple[bool, ...], ...]
+
+    @property
+    def size(self) -> int:
+        return int(np.tril(~np.array(self.held)).sum())
+
+    def constrain(self, u: Any, given: Given) -> Any:
+        xp = u.__array_namespace__()
+        deviations, factor = self._factor(u, given)
+        root = deviations[..., None] * factor
+        matrix = (root[..., :, None, :] * root[..., None, :, :]).sum(-1).reshape(*u.shape[:-1], self.elements)
+        return xp.where(np.ravel(self.held), given.value, matrix)
+
+    def unconstrain(self, values: np.ndarray, given: Given) -> np.ndarray:
+        order = len(self.held)
+        rest = values.reshape(-1, order, order).copy()
+        logs, partial = np.log(rest.diagonal(0, 1, 2)), np.zeros_like(rest)
+        for j in range(order):
+            column = rest[:, :, j].copy()
+            partial[:, :, j] = column / np.sqrt(rest.diagonal(0, 1, 2) * column[:, j, None])
+            rest -= column[:, :, None] * column[:, None, :] / column[:, j, None, None]
+        free = ~np.array(self.held)
+        return np.hstack([logs[:, free.diagonal()], np.arctanh(partial[:, np.tril(free, -1)])])
+
+    def log_margin(self, u: np.ndarray, given: Given) -> np.ndarray:
+        deviations, factor = self._factor(u, given)
+        inverse = np.linalg.inv(np.nan_to_num(factor) + 1e-150 * np.eye(len(self.held)))
+        conditional_variance = 2 * np.log(deviations) - np.log((inverse**2).sum(-2))
+        return (conditional_variance[:, :, None] + conditional_variance[:, None, :]).reshape(len(u), -1)
+
+    def _factor(self, u: Any, given: Given) -> tuple[Any, Any]:
+        """The standard deviations, and the Cholesky factor of the correlation matrix."""
+        xp, held = u.__array_namespace__(), np.array(self.held)
+        order, below = len(held), np.tril(~held, -1)
+        value = given.value.reshape(*given.value.shape[:-1], order, order)
+        position = np.zeros(held.shape, int)
+        position[below] = (~held.diagonal()).sum() + np.arange(below.sum())
+        variances = xp.exp(u[..., np.maximum(np.cumsum(~held.diagonal()) - 1, 0)])
+        deviations = xp.sqrt(xp.where(held.diagonal(), xp.diagonal(value, axis1=-2, axis2=-1), variances))
+        angles = xp.where(below, u[..., position], 0.0)
+        partials, remainders = xp.tanh(angles) + np.eye(order), 1 / xp.cosh(angles)
+
+        length, columns = xp.ones_like(deviations), []
+        for j in range(order):
+            partial, remainder = partials[..., j], remainders[..., j]
+            pinned = held[:, j] & (np.arange(order) > j)
+            if pinned.any():
+                target = value[..., j] / (deviations * deviations[..., j, None])
+                explained = sum(column * column[..., j, None] for column in columns)
+                implied = xp.where(pinned, (target - explained) / (length * length[..., j, None]), 0.0)
+                partial, remainder = partial + implied, remainder * xp.sqrt(1 - implied**2)
+            columns.append(partial * length)
+            length = length * remainder
+        return deviations, xp.stack(columns, axis=-1)

@@ -1,0 +1,127 @@
+"""Bring a model and its data together: trace the density, check the data against it, and find the starts."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from mlejax.checks.indices import index_faults
+from mlejax.checks.whole_data import refuse_whole_data_formula
+from mlejax.data.cleaning import clean, show_gaps
+from mlejax.data.datasets import Datasets
+from mlejax.data.reading import Collection
+from mlejax.likelihood.objective import Objective
+from mlejax.likelihood.tracing import Formula, Traced, trace_density
+from mlejax.options import Options
+from mlejax.parameters.layout import Layout
+from mlejax.parameters.starts import Batch, Starts, resolve_starts
+from mlejax.runner.chunk import Job
+from mlejax.runner.plan import make_plan
+from mlejax.runner.threads import Session
+
+
+class Definition(NamedTuple):
+    """What a `Model` is made of."""
+
+    formula: Formula
+    params: Any
+    nobs: Any
+
+
+class Part(NamedTuple):
+    """Datasets that share one trace. `members` are their positions among all the datasets."""
+
+    members: np.ndarray
+    datasets: Datasets
+    traced: Traced
+    nobs: np.ndarray
+
+    def job(self, layout: Layout, given: np.ndarray, session: Session, restarts: int = 1, hessian: bool = True) -> Job:
+        density, reads, captured, _ = self.traced
+        objective = Objective(density, layout, density.mode)
+        plan = make_plan(objective, self.datasets.lengths, restarts, hessian)
+        observations = np.nan_to_num(self.nobs, nan=1.0).astype(np.float64)
+        return Job(objective, self.datasets, reads, jax.device_put(captured), given, observations, plan, session)
+
+
+class Problem(NamedTuple):
+    """`faults` says why a dataset cannot be fitted."""
+
+    parts: list[Part]
+    starts: Starts
+    faults: dict[int, str]
+
+
+def prepare(definition: Definition, collection: Collection, options: Options, many: bool) -> Problem:
+    formula = definition.formula
+    if formula.joint and options.missing == "drop":
+        raise ValueError('The data of Model.joint are never cut, so missing="drop" does not apply. Use "keep".')
+    raw = [(members, show_gaps(d) if options.missing == "keep" else d) for members, d in collection.parts]
+    depends_on_data = callable(definition.params) or callable(options.start)
+
+    def find_starts(parts: list[tuple[np.ndarray, Datasets]], faults: dict[int, str], start: Any, sample: bool) -> Starts:
+        usable = np.setdiff1d(np.arange(collection.count), list(faults)) if depends_on_data else np.arange(1)
+        usable = usable if usable.size else np.arange(collection.count)
+        batch = Batch(collection.count, _reader(parts), collection.align, many, usable, sample)
+        return resolve_starts(definition.params, start, options.fixed, batch)
+
+    # Which rows count depends on the columns that the density reads, and tracing it needs the parameters' shapes.
+    starts = find_starts(raw, _empty(raw, formula), None if depends_on_data else options.start, depends_on_data)
+    parts, faults = [], {}
+    for members, datasets in raw:
+        traced = trace_density(formula, starts.layout.schema, datasets)
+        datasets, own = clean(datasets, traced.reads, options.missing, formula.joint)
+        parts.append(Part(members, datasets, traced, _observations(definition, datasets, traced)))
+        faults |= {int(members[dataset]): fault for dataset, fault in own.items()}
+    cleaned = [(part.members, part.datasets) for part in parts]
+    faults = _empty(cleaned, formula) | faults
+    if faults and not many:
+        raise ValueError(faults[0])
+    if depends_on_data:
+        schema, starts = starts.layout.schema, find_starts(cleaned, faults, options.start, False)
+        if starts.layout.schema.leaves != schema.leaves:
+            raise ValueError("The parameters' shapes depend on rows that are dropped. Drop those rows before fitting.")
+    faults = starts.faults | faults
+
+    for members, datasets, traced, _ in parts:
+        usable = np.flatnonzero(~np.isin(members, list(faults))) if faults else np.arange(len(members))
+        if usable.size:
+            first = members[usable[:1]]
+            params = starts.layout.schema.split(starts.layout.constrain(starts.point[first], starts.given[first])[0])
+            if not formula.joint:
+                refuse_whole_data_formula(formula, starts.layout.schema, traced, datasets, usable, params)
+            faults |= {int(members[d]): fault for d, fault in index_faults(traced, datasets, usable, params).items()}
+    if faults and not many:
+        raise ValueError(faults[0])
+    return Problem(parts, starts, faults)
+
+
+def _reader(parts: list[tuple[np.ndarray, Datasets]]) -> Any:
+    """A function from a position to that dataset."""
+    if len(parts) == 1:
+        return parts[0][1].dataset
+    homes = {member: (datasets, i) for members, datasets in parts for i, member in enumerate(members.tolist())}
+    return lambda position: homes[position][0].dataset(homes[position][1])
+
+
+def _empty(parts: list[tuple[np.ndarray, Datasets]], formula: Formula) -> dict[int, str]:
+    faults: dict[int, str] = {}
+    for members, datasets in parts:
+        if formula.joint:
+            sizes = [math.prod(source.shape) for source in datasets.sources if source.shape]
+            empty = np.full(len(members), bool(sizes) and not any(sizes))
+        else:
+            empty = (datasets.lengths == 0) & (formula.extra is None)
+        faults |= dict.fromkeys(members[empty].tolist(), "There are no rows to fit: the data are empty, or all dropped.")
+    return faults
+
+
+def _observations(definition: Definition, datasets: Datasets, traced: Traced) -> np.ndarray:
+    if not definition.formula.joint:
+        return datasets.observations()
+    if callable(definition.nobs):
+        return np.array([definition.nobs(datasets.dataset(i)) for i in range(datasets.count)])
+    lengths = {datasets.sources[i].shape[0] for i in traced.reads if datasets.sources[i].shape}
+    known = [definition.nobs, traced.terms, lengths.pop() if len(lengths) == 1 else np.nan]
+    return np.full(datasets.count, next(nobs for nobs in known if nobs is not None))

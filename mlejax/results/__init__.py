@@ -1,0 +1,1 @@
+"""`Fit`, `Fits` and their tables."""

@@ -1,0 +1,1 @@
+"""Runs many solves: size buckets, tiles, threads, restarts and retries."""

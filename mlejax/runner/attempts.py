@@ -1,0 +1,110 @@
+"""Take a start to a verdict: repair it if need be, solve, and diagnose."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlejax import trees
+from mlejax.runner import draws
+from mlejax.runner.engine import Engine
+from mlejax.runner.methods import FirstOrder
+from mlejax.solvers.base import Outcome, Stop
+from mlejax.status import Ending
+from mlejax.verdicts.curvature import analyse
+from mlejax.verdicts.diagnosis import diagnose
+from mlejax.verdicts.findings import Findings, as_solved
+
+NEWTON_STEPS = 1000
+_NEAR = 0.01
+"""An optimiser that comes within this much log-likelihood of a maximum is finished by Newton's method."""
+
+
+class Strategy(NamedTuple):
+    """`optimiser` is None for Newton's method. `hessian` says whether the information may be formed at all."""
+
+    optimiser: Any
+    hessian: bool
+    max_steps: int
+    restarts: int | None
+    seed: int
+    retry_out_of_steps: bool
+
+
+class Attempts(NamedTuple):
+    """`finishing` counts the Newton steps that followed an optimiser's."""
+
+    findings: Findings
+    concave: np.ndarray
+    finishing: np.ndarray
+
+
+def attempt(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any = False, repair: bool = False) -> Attempts:
+    outcome = _solve(engine, starts, strategy, relative)
+    relative = np.broadcast_to(relative, len(starts))
+    undefined = outcome.undefined & (outcome.stop != Stop.CERTIFIED)
+    result = _judge(engine, outcome, starts, strategy)
+
+    undefined &= result.findings.ending >= Ending.OUT_OF_STEPS
+    if undefined.any() and (forward := engine[undefined].forward()):
+        second = attempt(forward, starts[undefined], strategy, relative[undefined], repair)
+        better = second.findings.ending <= result.findings.ending[undefined]
+        trees.put(result, np.flatnonzero(undefined)[better], trees.take(second, better))
+
+    invalid = np.flatnonzero((result.findings.ending == Ending.INVALID) & repair)
+    if invalid.size:
+        repaired = _repair(engine[invalid], starts[invalid], strategy)
+        found = np.isfinite(repaired).all(1)
+        if found.any():
+            trees.put(result, invalid[found], attempt(engine[invalid[found]], repaired[found], strategy))
+    return result
+
+
+def _solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any) -> Outcome:
+    if strategy.optimiser is None:
+        return engine.maximise(starts, strategy.max_steps, relative=relative)
+    observations = engine.job.observations[engine.dataset]
+    return engine.run(FirstOrder(strategy.optimiser, engine.tol, starts, observations, strategy.max_steps))
+
+
+def _judge(engine: Engine, outcome: Outcome, starts: np.ndarray, strategy: Strategy) -> Attempts:
+    finishing = np.zeros(len(starts), int)
+    if strategy.optimiser is None:
+        return Attempts(diagnose(engine, outcome, starts, strategy.max_steps), outcome.concave, finishing)
+
+    size = engine.layout.size if strategy.hessian else 0
+    findings = as_solved(engine.layout, outcome._replace(covariance=np.zeros((len(starts), size, size))))
+    findings.ending[outcome.stop == Stop.CERTIFIED] = Ending.SCORE_ONLY
+    result = Attempts(findings, outcome.concave, finishing)
+    if not strategy.hessian:
+        return result
+
+    examined = (outcome.stop == Stop.CERTIFIED) | (outcome.stop == Stop.HALTED)
+    if (unfinished := outcome.stop == Stop.OUT_OF_STEPS).any():
+        part, points = engine[unfinished], outcome.point[unfinished]
+        examined[unfinished] = analyse(part, points, part.evaluate(points)).gain_left < _NEAR
+    if examined.any():
+        part = engine[examined]
+        ending = part.maximise(outcome.point[examined], NEWTON_STEPS)
+        final = diagnose(part, ending, starts[examined], NEWTON_STEPS)
+        # An optimiser that gave up short of an ordinary maximum has failed, and Newton's method must not hide that.
+        gave_up = (outcome.stop[examined] != Stop.CERTIFIED) & (ending.stop == Stop.CERTIFIED)
+        kept = ~(gave_up & (final.value > outcome.value[examined] + 2 * _NEAR))
+        extra = np.where(outcome.stop[examined] == Stop.CERTIFIED, 0, final.steps)
+        finished = Attempts(final._replace(steps=outcome.steps[examined]), ending.concave, extra)
+        trees.put(result, np.flatnonzero(examined)[kept], trees.take(finished, kept))
+    return result
+
+
+def _repair(engine: Engine, starts: np.ndarray, strategy: Strategy) -> np.ndarray:
+    """For each start, the best of the nearest candidates that have a finite likelihood and derivatives, or NaN."""
+    repaired, pending = np.full_like(starts, np.nan), np.arange(len(starts))
+    quantity = "second_order" if strategy.optimiser is None else "first_order"
+    for wave in trees.spans(draws.REPAIR_DRAWS, 16):
+        candidates = draws.repairs(engine.layout, starts[pending], strategy.seed, range(wave.start, wave.stop))
+        at = engine[np.repeat(pending, candidates.shape[1])].evaluate(np.vstack(list(candidates)), quantity)
+        values = np.where(at.is_finite(), at.value, -np.inf).reshape(len(pending), -1)
+        found = np.isfinite(values.max(1))
+        repaired[pending[found]] = candidates[found, values[found].argmax(1)]
+        if not (pending := pending[~found]).size:
+            break
+    return repaired

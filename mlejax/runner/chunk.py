@@ -1,0 +1,137 @@
+"""A group of runs that step together, with their data on the device."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from mlejax import trees
+from mlejax.cache import compiled
+from mlejax.data.datasets import Datasets
+from mlejax.likelihood.objective import Block, Objective, View
+from mlejax.runner.blocks import block_counts, gather_blocks, index_blocks, places
+from mlejax.runner.plan import Plan
+from mlejax.runner.threads import Session
+
+_RESIDENT_BYTES = 2**29
+"""Data beyond this are gathered again at each evaluation, rather than kept."""
+
+
+class Job(NamedTuple):
+    """What all the chunks of one call share. `given` and `observations` have an entry for each dataset."""
+
+    objective: Objective
+    datasets: Datasets
+    reads: tuple[int, ...]
+    captured: tuple[Any, ...]
+    given: np.ndarray
+    observations: np.ndarray
+    plan: Plan
+    session: Session
+
+
+class Chunk:
+    """Up to `plan.width` lanes. Each pair of a lane and a block of its dataset is one unit of work."""
+
+    def __init__(self, job: Job, dataset: np.ndarray, view: View, workers: int) -> None:
+        self.job, self.workers = job, workers
+        self.view = jax.device_put(trees.take(view, self.padding(len(dataset))))
+        members, member_of_lane = np.unique(dataset, return_inverse=True)
+        self.index = index_blocks(job.datasets, members, job.plan.rows)
+        counts = block_counts(job.datasets.lengths[members], job.plan.rows)
+        self.block_count, self.first_block = counts[member_of_lane], (np.cumsum(counts) - counts)[member_of_lane]
+
+        lane = np.repeat(np.arange(len(dataset)), self.block_count)
+        block = self.first_block[lane] + places(self.block_count)
+        by_block = np.argsort(block, kind="stable")
+        segment, block = np.divmod(block[by_block], job.plan.capacity)
+        self._pairs = np.split(np.stack([lane[by_block], block]), np.flatnonzero(np.diff(segment)) + 1, axis=1)
+        self._segments: dict[int, Block] = {}
+        self._programs: dict[str, Callable[..., Any]] = {}
+
+    def padding(self, lanes: int) -> np.ndarray:
+        """An index that fills the chunk's width by repeating the last lane."""
+        return np.minimum(np.arange(self.job.plan.width), lanes - 1)
+
+    def sums(self, quantity: str, points: Any, wanted: np.ndarray) -> Any:
+        """A method of the objective, summed over the blocks of each wanted lane. `points` has the lanes last."""
+        job = self.job
+
+        def over_segment(number: int) -> Any:
+            pairs = self._pairs[number]
+            pairs, total = pairs[:, wanted[pairs[0]]], None
+            for span in trees.spans(pairs.shape[1], job.plan.capacity):
+                job.session.check()
+                work = np.full((2, job.plan.capacity), job.plan.width, np.int32)
+                work[:, : span.stop - span.start] = pairs[:, span]
+                args = (points, self.view, self._segment(number), job.captured, work)
+                if quantity not in self._programs:
+                    function = partial(_sum_over_tiles, getattr(job.objective, quantity), job.plan.tile)
+                    self._programs[quantity] = compiled((quantity, job.objective.key, job.plan.tile), function, *args)
+                total = _add(total, self._programs[quantity](*args))
+            return total if len(self._pairs) == 1 else _add(0.0, total)
+
+        total = None
+        # A few segments at a time, so that their partial sums do not pile up. The order of addition is fixed.
+        for group in trees.spans(len(self._pairs), 8 * self.workers):
+            for part in job.session.map(over_segment, range(len(self._pairs))[group], self.workers):
+                total = _add(total, part)
+        return total
+
+    @cached_property
+    def all_blocks(self) -> Block:
+        """Every block in one array, for a solver that evaluates the objective itself."""
+        capacity = max(self.job.plan.capacity, 1 << (len(self.index.dataset) - 1).bit_length())
+        return self._gather(slice(None), capacity)
+
+    def _segment(self, number: int) -> Block:
+        if (segment := self._segments.get(number)) is None:
+            capacity = self.job.plan.capacity
+            segment = self._gather(slice(number * capacity, (number + 1) * capacity), capacity)
+            if number * sum(array.nbytes for array in jax.tree.leaves(segment)) < _RESIDENT_BYTES:
+                self._segments[number] = segment
+        return segment
+
+    def _gather(self, span: slice, capacity: int) -> Block:
+        job = self.job
+        blocks = gather_blocks(job.datasets, job.reads, trees.take(self.index, span), job.plan.rows, capacity)
+        return jax.device_put(blocks)
+
+
+def _add(total: Any, part: Any) -> Any:
+    if total is None or part is None:
+        return part if total is None else total
+    return np.asarray(total) + np.asarray(part)
+
+
+def _sum_over_tiles(
+    quantity: Callable[..., jax.Array], tile: int, points: Any, view: View, segment: Block, captured: Any, work: Any
+) -> jax.Array:
+    """`work` lists pairs of a lane and a block. It ends in pairs with a lane that is out of range."""
+    width = points.shape[1]
+    count = (work[0] < width).sum()
+
+    def of_pair(lane: jax.Array, block: jax.Array) -> jax.Array:
+        return quantity(_entry(points.T, lane), _entry(view, lane), _entry(segment, block), captured)
+
+    def add_tile(number: jax.Array, sums: jax.Array) -> jax.Array:
+        if tile == 1:
+            lane, block = work[:, number]
+            return lax.dynamic_update_index_in_dim(sums, _entry(sums, lane) + of_pair(lane, block), lane, 0)
+        position = number * tile + jnp.arange(tile)
+        # A last tile that is not full repeats a real pair, since a loop in the density might never end on zeros.
+        lanes, blocks = work[:, jnp.minimum(position, count - 1)]
+        return sums.at[jnp.where(position < count, lanes, width)].add(jax.vmap(of_pair)(lanes, blocks), mode="drop")
+
+    size = points.shape[0]
+    length = {"value": 2, "first_order": 2 + size, "second_order": 2 + size + size**2}[quantity.__name__]
+    sums: jax.Array = lax.fori_loop(0, -(-count // tile), add_tile, jnp.zeros((width, length)))
+    return sums
+
+
+def _entry(record: Any, index: jax.Array) -> Any:
+    return jax.tree.map(lambda array: lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False), record)

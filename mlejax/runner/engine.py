@@ -1,0 +1,138 @@
+"""Evaluate or maximise the likelihood for any list of runs. Every fit, retry and diagnosis comes through here."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from mlejax import trees
+from mlejax.likelihood import smoothing
+from mlejax.likelihood.differentiation import FORWARD, USUAL, mode_failure
+from mlejax.likelihood.objective import View
+from mlejax.parameters.layout import Layout
+from mlejax.runner.blocks import block_counts
+from mlejax.runner.chunk import Chunk, Job
+from mlejax.runner.methods import Method, Newton, unpack
+from mlejax.solvers import newton
+from mlejax.solvers.base import Evaluation, Outcome, Stop, iterate
+
+_STRAGGLER_SHARE = 16
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A list of runs, each on one dataset. `view` holds what else differs between them."""
+
+    job: Job
+    dataset: np.ndarray
+    tol: float
+    view: View = View(None)  # noqa: RUF009 - immutable
+
+    @property
+    def layout(self) -> Layout:
+        return self.job.objective.layout
+
+    @property
+    def given(self) -> np.ndarray:
+        return self.job.given[self.dataset]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.job.datasets.lengths[self.dataset]
+
+    @property
+    def can_smooth(self) -> bool:
+        objective = self.job.objective
+        parts = objective.density.graph, objective.density.parameters
+        switches = smoothing.kinks(*parts) or smoothing.comparisons(*parts)
+        return self.view.smoothing is None and objective.mode == USUAL and bool(switches)
+
+    def __getitem__(self, runs: Any) -> "Engine":
+        return replace(self, dataset=self.dataset[runs], view=trees.take(self.view, runs))
+
+    def rotated(self, origin: np.ndarray, basis: np.ndarray) -> "Engine":
+        return replace(self, view=self.view._replace(origin=origin, basis=basis))
+
+    def smoothed(self, width: np.ndarray, barrier: np.ndarray) -> "Engine":
+        return replace(self, view=self.view._replace(smoothing=(width, barrier)))
+
+    def forward(self) -> "Engine | None":
+        """The same runs in forward mode, which ignores a NaN in a branch that is not taken. None if it cannot be."""
+        objective = self.job.objective
+        if objective.mode != USUAL or mode_failure(objective.density.graph, len(objective.density.parameters), FORWARD):
+            return None
+        return replace(self, job=self.job._replace(objective=replace(objective, mode=FORWARD)))
+
+    def evaluate(self, points: np.ndarray, quantity: str = "second_order") -> Evaluation:
+        """The objective at a point for each run, with the runs on the first axis."""
+
+        def of_chunk(runs: np.ndarray, chunk: Chunk) -> np.ndarray:
+            padded = np.ascontiguousarray(points[runs[chunk.padding(len(runs))]].T)
+            return np.asarray(chunk.sums(quantity, padded, np.ones(len(runs), bool)))[: len(runs)]
+
+        sums = np.concatenate(self._map_chunks(of_chunk, np.arange(len(points))))
+        evaluation: Evaluation = jax.tree.map(np.transpose, unpack(sums.T, points.shape[1]))
+        return evaluation
+
+    def maximise(self, points: np.ndarray, max_steps: Any, free: Any = True, relative: Any = False) -> Outcome:
+        """Newton's method from a point for each run."""
+        logarithmic = self.layout.logarithmic & (self.view.basis is None)
+        settings = newton.Settings(np.float64(self.tol), np.bool_(self.job.plan.polish), logarithmic[:, None])
+        return self.run(Newton(settings, points, max_steps, free, relative))
+
+    def run(self, method: Method) -> Outcome:
+        """A chunk's last few runs wait to be pooled with those of other chunks, so that no one slow run holds a chunk."""
+        pending, parked = np.arange(len(self.dataset)), None
+        finished: list[tuple[np.ndarray, Outcome]] = []
+        while len(pending):
+
+            def of_chunk(runs: np.ndarray, chunk: Chunk, pending: np.ndarray = pending, parked: Any = parked) -> Any:
+                lanes = runs[chunk.padding(len(runs))]
+                index = (..., np.searchsorted(pending, lanes))
+                state = method.begin(chunk, lanes) if parked is None else trees.take(parked, index)
+                state.stop[len(runs) :] = Stop.HALTED
+                stragglers = len(runs) // _STRAGGLER_SHARE if len(pending) > self.job.plan.width else 0
+                state = iterate(method.advancer(chunk, state), state, stragglers, self.job.session.tick)
+                running = np.flatnonzero(np.asarray(state.stop) == Stop.RUNNING)
+                self.job.session.finish(len(runs) - len(running))
+                outcome = trees.take(method.outcome(state), slice(len(runs)))
+                rest = jax.tree.map(lambda field: np.asarray(field)[..., running], state) if running.size else None
+                return (runs, outcome), runs[running], rest
+
+            parts, unfinished, states = zip(*self._map_chunks(of_chunk, pending), strict=True)
+            finished.append(trees.concatenate(parts))
+            pending = np.concatenate(unfinished)
+            parked = trees.concatenate([state for state in states if state is not None], -1) if len(pending) else None
+
+        outcome: Outcome = jax.tree.map(lambda field: np.require(field, requirements="W"), finished[0][1])
+        for runs, later in finished[1:]:
+            trees.put(outcome, runs, later)
+        return outcome
+
+    def _map_chunks(self, function: Any, runs: np.ndarray) -> list[Any]:
+        """Threads take whole chunks if there are several, and otherwise the segments of the only one."""
+        groups = self._split(runs)
+        workers = self.job.plan.workers
+
+        def call(group: np.ndarray) -> Any:
+            part = self[group]
+            view = part.view._replace(given=part.given)
+            return function(group, Chunk(self.job, part.dataset, view, workers if len(groups) == 1 else 1))
+
+        return self.job.session.map(call, groups, workers)
+
+    def _split(self, runs: np.ndarray) -> list[np.ndarray]:
+        """Groups of runs that fit a chunk's width and, unless one dataset is larger, a few segments."""
+        plan, dataset = self.job.plan, self.dataset[runs]
+        blocks = block_counts(self.job.datasets.lengths[dataset], plan.rows)
+        stored = np.cumsum(blocks * (np.diff(dataset, prepend=-1) != 0))
+        worth_sharing = blocks.sum() >= max(8 * plan.tile, plan.capacity // 4) and plan.width > 16
+        parts = -(-len(runs) // plan.width)
+        width = -(-len(runs) // (-(-parts // plan.workers) * plan.workers if worth_sharing else parts))
+        groups, begin = [], 0
+        while begin < len(runs):
+            end = min(begin + width, int(np.searchsorted(stored, stored[begin] + 4 * plan.capacity, "right")))
+            groups.append(runs[begin:end])
+            begin = end
+        return groups

@@ -1,0 +1,126 @@
+"""Each solver as a compiled pass over a chunk."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from mlejax import trees
+from mlejax.cache import compiled
+from mlejax.likelihood.graph import frozen
+from mlejax.likelihood.objective import Objective
+from mlejax.runner.chunk import Chunk
+from mlejax.solvers import first_order, newton
+from mlejax.solvers.base import Evaluation, Outcome, Stop
+
+_WORK_PER_PASS = 2**24
+
+
+class Method(Protocol):
+    """Begins runs on a chunk, advances them, and reads off where they ended."""
+
+    def begin(self, chunk: Chunk, runs: np.ndarray) -> Any: ...
+
+    def advancer(self, chunk: Chunk, state: Any) -> Callable[[Any, np.ndarray], Any]: ...
+
+    def outcome(self, state: Any) -> Outcome: ...
+
+
+def unpack(sums: Any, size: int) -> Evaluation:
+    """The parts of the objective's result, which has them on its first axis."""
+    information = sums[2 + size :].reshape(size, size, *sums.shape[1:]) if len(sums) > 2 + size else None
+    return Evaluation(sums[0], sums[1], sums[2 : 2 + size], information)
+
+
+class Newton:
+    """`max_steps`, `free` and `relative` have an entry for each run, as `points` has."""
+
+    def __init__(self, settings: newton.Settings, points: np.ndarray, max_steps: Any, free: Any, relative: Any) -> None:
+        self._settings = settings
+        self._runs = (points, *np.broadcast_arrays(max_steps, relative, points[:, :1].T)[:2], np.broadcast_to(free, points.shape))
+
+    def begin(self, chunk: Chunk, runs: np.ndarray) -> newton.State:
+        points, max_steps, relative, free = self._runs
+        return newton.init(np.ascontiguousarray(points[runs].T), max_steps[0, runs], free[runs].T, relative[0, runs])
+
+    def advancer(self, chunk: Chunk, state: newton.State) -> Callable[[Any, np.ndarray], Any]:
+        size, width = state.point.shape
+        settings = jax.device_put(self._settings)
+        step = compiled("newton", _newton_step, state, np.empty((width, 2 + size + size**2)), settings)
+        return lambda state, running: step(state, chunk.sums("second_order", state.trial, running), settings)
+
+    outcome = staticmethod(newton.outcome)
+
+
+def _newton_step(state: newton.State, sums: jax.Array, settings: newton.Settings) -> newton.State:
+    return newton.step(state, unpack(sums.T, len(state.point)), settings)
+
+
+class FirstOrder:
+    """An optax optimiser. Its line search may call the objective, so the two are compiled together."""
+
+    def __init__(self, optimiser: Any, tol: float, points: np.ndarray, observations: np.ndarray, max_steps: int) -> None:
+        import optax
+
+        self._optimiser = optax.with_extra_args_support(optimiser)
+        self._key = _optimiser_key(self._optimiser)
+        self._tol = np.float64(tol)
+        self._runs = (points, np.maximum(observations, 1.0), np.full(len(points), max_steps))
+
+    def begin(self, chunk: Chunk, runs: np.ndarray) -> first_order.State:
+        args = trees.take(self._runs, runs)
+        init = jax.vmap(partial(first_order.init, self._optimiser), out_axes=-1)
+        state: first_order.State = jax.tree.map(np.array, compiled(("init", self._key), init, *args)(*args))
+        return state
+
+    def advancer(self, chunk: Chunk, state: first_order.State) -> Callable[[Any, np.ndarray], Any]:
+        job, lanes = chunk.job, chunk.padding(len(chunk.first_block))
+        work = job.objective.density.cost.work * job.plan.rows * int(chunk.block_count.max()) * job.plan.width
+        steps = np.int64(np.clip(_WORK_PER_PASS // work, 1, 1000))
+        args = (chunk.view, chunk.first_block[lanes], chunk.block_count[lanes], chunk.all_blocks, job.captured)
+        args = jax.device_put((*args, self._tol, steps))
+        function = partial(_first_order_steps, self._optimiser, job.objective)
+        advance = compiled(("first order", self._key, job.objective.key), function, state, *args)
+        return lambda state, _: advance(state, *args)
+
+    outcome = staticmethod(first_order.outcome)
+
+
+def _first_order_steps(optimiser: Any, objective: Objective, state: Any, *args: Any) -> first_order.State:
+    *per_lane, blocks, captured, tol, steps = args
+
+    def step(state: first_order.State, view: Any, first: jax.Array, count: jax.Array) -> first_order.State:
+        size = len(state.trial)
+
+        def total(quantity: Callable[..., jax.Array], length: int) -> jax.Array:
+            def add(i: jax.Array, sums: jax.Array) -> jax.Array:
+                return sums + quantity(view, trees.take(blocks, first + jnp.minimum(i, count - 1)), captured)
+
+            sums: jax.Array = lax.fori_loop(0, count, add, jnp.zeros(length))
+            return sums
+
+        surface = first_order.Surface(
+            lambda point: unpack(total(partial(objective.first_order, point), 2 + size), size),
+            lambda point, direction: total(partial(objective.information_product, point, direction), size),
+        )
+        return first_order.step(optimiser, state, surface, tol)
+
+    def step_all(carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        return carry[0] + 1, jax.vmap(step, (-1, 0, 0, 0), -1)(carry[1], *per_lane)
+
+    return lax.while_loop(lambda c: (c[0] < steps) & (c[1].stop == Stop.RUNNING).any(), step_all, (0, state))[1]
+
+
+def _optimiser_key(optimiser: Any) -> Hashable:
+    """Each `optax.adam(0.1)` is a new object, but traces to the same program."""
+
+    def update(point: jax.Array) -> Any:
+        memory = optimiser.init(point)
+        return memory, optimiser.update(point, memory, point, value=point[0], grad=point, value_fn=jnp.sum)
+
+    jaxpr, shapes = jax.make_jaxpr(update, return_shape=True)(np.zeros(2))
+    return frozen(jaxpr), jax.tree.structure(shapes)

@@ -1,0 +1,96 @@
+"""Choose the shapes of the compiled programs from the device and the size of the work."""
+
+import math
+import os
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from mlejax.likelihood.objective import Objective
+
+# All in array elements.
+_CACHE = 2**14
+_TILE_MEMORY = 2**23
+_SEGMENT_MEMORY = 2**21
+_WORK_PER_CALL = 2**28
+_ACCELERATOR_FACTOR = 64
+
+_SMALL_JOB_ROWS = 2**14
+_BLOCK_OVERHEAD = 12
+"""What a block costs beyond its rows, in rows."""
+
+
+class Plan(NamedTuple):
+    """Datasets are cut into blocks of `rows` rows, and go to the device in segments of `capacity` blocks.
+
+    The objective is evaluated on `tile` blocks at a time, and the solver steps `width` runs at a time. With
+    `polish`, steps are so cheap that one more is taken after convergence.
+    """
+
+    rows: int
+    tile: int
+    capacity: int
+    width: int
+    workers: int
+    polish: bool
+
+
+def is_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian: bool) -> Plan:
+    density, size = objective.density, objective.layout.size
+    factor = _ACCELERATOR_FACTOR if is_accelerator() else 1
+    tangents = min(size, 64) + 1 if hessian else 2
+    footprint = density.cost.widest * tangents
+    work = density.cost.work * (size + 1 if hessian else 2)
+    stored = max(1, sum(node.size for node in density.columns))
+    # Wide rows come in short blocks, unless what a block adds to the sums is wider still.
+    longest = min(max(2 * _CACHE // tangents, 1024) * factor, _TILE_MEMORY // footprint, _WORK_PER_CALL // work)
+    longest = _power_of_two(min(longest, _SEGMENT_MEMORY * factor // stored))
+
+    total = int(lengths.sum())
+    few_runs = len(lengths) * restarts <= 32 or (len(lengths) == 1 and restarts <= 256 and factor == 1)
+    small = total <= _SMALL_JOB_ROWS
+    if not any(density.per_row) and lengths.max() <= 1:
+        rows = 1
+    elif few_runs and small:
+        rows = min(256, longest, 256 if density.cost.work < 1000 else 2 * _power_of_two(int(lengths.max())))
+    else:
+        rows = _best_block(lengths, longest, fine=total > 8 * _SMALL_JOB_ROWS and not few_runs)
+
+    most = max(1, min(_SEGMENT_MEMORY * factor // (rows * stored), _WORK_PER_CALL * factor // (rows * work)))
+    lanes = _power_of_two(2**18 * factor // size**2 if hessian and size else 2**16 * factor // max(size, 1))
+    if few_runs:
+        tile, capacity = 1, min(16 if small else 64, most)
+        width = min(16, lanes) if hessian and size <= 24 else 1
+    else:
+        # A loop in the density pays for each operation at each pass, however many blocks share it.
+        wanted = 64 if density.cost.has_loop else _CACHE // (rows * footprint)
+        tile = _power_of_two(min(wanted * factor**2, _TILE_MEMORY * factor // (rows * footprint), most, 256 * factor))
+        width = min(lanes, (1024 if hessian else 32) * factor, 8 * _power_of_two(max(most, 16)))
+        width = min(width, 128 * factor) if len(lengths) * restarts < 256 * factor else width
+        capacity = min(max(width, 2**16 // rows), most)
+        tile = min(tile, _power_of_two(capacity))
+    workers = 1 if factor > 1 else _cores()
+    return Plan(rows, tile, _power_of_two(capacity), width, workers, polish=few_runs and small)
+
+
+def _best_block(lengths: np.ndarray, longest: int, fine: bool) -> int:
+    """The block length that wastes least, from a ladder that is coarse unless the work is worth a compilation."""
+    exponents = np.arange(0, math.log2(longest) + 1e-9, 1 / 8 if fine else 2)
+    ladder = np.unique(np.ceil(2**exponents / 4) * 4).clip(max=longest).astype(int)
+    sample = lengths[:: max(1, len(lengths) // 4096), None]
+    costs = (np.maximum(-(-sample // ladder), 1) * (ladder + _BLOCK_OVERHEAD * (1 if fine else 8))).sum(0)
+    return int(ladder[np.argmin(costs)])
+
+
+def _power_of_two(limit: int) -> int:
+    """The largest that is within `limit`, and at least 1."""
+    return 1 << max(int(limit), 1).bit_length() - 1
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,68 @@
+"""What all solvers share: their settings, the test of convergence, and the loop."""
+
+import enum
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+EPS = float(np.finfo(np.float64).eps)
+State = TypeVar("State", bound=Any)
+
+
+class Stop(enum.IntEnum):
+    RUNNING = 0
+    CERTIFIED = 1
+    """The test of convergence is met, and nothing suggests that the point is other than a regular maximum."""
+    HALTED = 2
+    """No more progress can be made, for a reason that is yet to be diagnosed."""
+    OUT_OF_STEPS = 3
+    NOT_FINITE = 4
+    """The start has no finite value or derivatives."""
+
+
+class Evaluation(NamedTuple):
+    """The objective at a point. `magnitude` sums the sizes of its terms, and `information` is minus its Hessian."""
+
+    value: Any
+    magnitude: Any
+    score: Any
+    information: Any
+
+    def is_finite(self) -> np.ndarray:
+        """For NumPy arrays with the runs on the first axis."""
+        total = self.value + self.score.sum(1) + (0 if self.information is None else self.information.sum((1, 2)))
+        return np.asarray(np.isfinite(total))
+
+
+class Outcome(NamedTuple):
+    """Where runs ended, with the runs on the first axis. `covariance` is the inverse information, if it was formed.
+
+    `concave` says that no point on the way had negative curvature, and `undefined` that one had a finite value but
+    not finite derivatives.
+    """
+
+    point: np.ndarray
+    value: np.ndarray
+    covariance: np.ndarray
+    steps: np.ndarray
+    stop: np.ndarray
+    concave: np.ndarray
+    undefined: np.ndarray
+
+
+def tolerance(tol: Any, magnitude: Any) -> Any:
+    """A solver has converged when the gain left, score' inverse(information) score / 2, is no more than this."""
+    return magnitude.__array_namespace__().maximum(tol, 2 * EPS * magnitude)
+
+
+def iterate(advance: Callable[[State, np.ndarray], State], state: State, stragglers: int, tick: Callable[[], None]) -> State:
+    """Advance until no more than `stragglers` lanes are running.
+
+    The loop is in Python and each pass is compiled. So the solver is compiled once for all densities, finished lanes
+    cost no evaluations, and Ctrl-C is heard between passes.
+    """
+    while np.count_nonzero(running := np.asarray(state.stop) == Stop.RUNNING) > stragglers:
+        tick()
+        state = advance(state, running)
+    return state

@@ -1,0 +1,125 @@
+"""Ascent by any optax optimiser. It never forms a Hessian. These functions are for one lane."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from mlejax.solvers.base import Evaluation, Outcome, Stop, tolerance
+
+_PATIENCE = 1000
+_MOST_PRODUCTS = 200
+
+
+class Surface(NamedTuple):
+    """The objective: its value and score at a point, and its information there times a direction."""
+
+    evaluate: Callable[[jax.Array], Evaluation]
+    information_product: Callable[[jax.Array, jax.Array], jax.Array]
+
+
+class State(NamedTuple):
+    trial: Any
+    optimiser: Any
+    previous: Any
+    previous_score: Any
+    point: Any
+    """The best point so far, or the one that met the test of convergence."""
+    value: Any
+    observations: Any
+    """The optimiser sees the mean over these, so that a learning rate suits any number of them."""
+    steps: Any
+    max_steps: Any
+    idle: Any
+    stop: Any
+
+
+def init(optimiser: Any, point: jax.Array, observations: jax.Array, max_steps: jax.Array) -> State:
+    zero = jnp.zeros((), int)
+    value = jnp.full((), -np.inf, float)
+    state = State(point, optimiser.init(point), point, 0 * point, point, value, observations, zero - 1, max_steps, zero, zero)
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
+
+
+def outcome(state: State) -> Outcome:
+    point, value, steps, stop = (np.asarray(field).T for field in (state.point, state.value, state.steps, state.stop))
+    no = np.zeros(len(value), bool)
+    return Outcome(point, value, np.zeros((len(value), 0, 0)), steps, stop, no, no)
+
+
+def step(optimiser: Any, state: State, surface: Surface, tol: jax.Array) -> State:
+    running, trial = state.stop == Stop.RUNNING, state.trial
+    at = surface.evaluate(trial)
+    finite = jnp.isfinite(at.value + at.score.sum())
+    limit = tolerance(tol, at.magnitude)
+
+    # The gain along the last step is a lower bound on the gain left, and costs nothing.
+    move = trial - state.previous
+    is_near = ~((at.score @ move) ** 2 > 4 * limit * jnp.abs((state.previous_score - at.score) @ move))
+    converged = _gain_left(surface, trial, at.score, limit, running & finite & is_near) <= limit
+
+    # A lane that has stopped is shown a bowl with itself at the bottom, or its line search would hold up the rest.
+    searching = running & finite & ~converged
+
+    @jax.custom_jvp
+    def loss(point: jax.Array) -> jax.Array:
+        return loss_and_slope((point,), (point,))[0]
+
+    @loss.defjvp
+    def loss_and_slope(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+        there = surface.evaluate(primals[0])
+        value, gradient = descent(there)
+        return jnp.where(jnp.isnan(value), jnp.inf, value), gradient @ tangents[0]
+
+    def descent(there: Evaluation) -> tuple[jax.Array, jax.Array]:
+        return tuple(jnp.where(searching, -part / state.observations, 0.0) for part in (there.value, there.score))  # type: ignore[return-value]
+
+    value, gradient = descent(at)
+    update, memory = optimiser.update(gradient, state.optimiser, trial, value=value, grad=gradient, value_fn=loss)
+    following = jnp.where(finite & jnp.isfinite(update).all(), trial + update, (state.previous + trial) / 2)
+
+    improved = finite & (at.value > state.value)
+    idle = jnp.where(improved, 0, state.idle + jnp.where((following == trial).all(), _PATIENCE // 20, 1))
+    stop = jnp.select(
+        [(state.steps < 0) & ~finite, converged, idle >= _PATIENCE, state.steps + 1 >= state.max_steps],
+        [int(code) for code in (Stop.NOT_FINITE, Stop.CERTIFIED, Stop.HALTED, Stop.OUT_OF_STEPS)],
+        int(Stop.RUNNING),
+    )
+    advanced = state._replace(
+        trial=following,
+        optimiser=jax.tree.map(lambda new, old: jnp.where(finite, new, old), memory, state.optimiser),
+        previous=jnp.where(finite, trial, state.previous),
+        previous_score=jnp.where(finite, at.score, state.previous_score),
+        point=jnp.where(improved | converged, trial, state.point),
+        value=jnp.where(improved | converged, at.value, state.value),
+        steps=state.steps + 1,
+        idle=idle,
+        stop=stop,
+    )
+    return jax.tree.map(lambda new, old: jnp.where(running, new, old).astype(old.dtype), advanced, state)
+
+
+def _gain_left(surface: Surface, point: jax.Array, score: jax.Array, limit: jax.Array, wanted: jax.Array) -> jax.Array:
+    """score' inverse(information) score / 2, by conjugate gradients, or infinity where it is not wanted.
+
+    Each iteration adds to the sum, so the first that takes it past `limit` can be the last.
+    """
+
+    def unfinished(carry: Any) -> jax.Array:
+        count, gain, residual, _ = carry
+        solved = residual @ residual <= 1e-16 * (score @ score)
+        return (count < min(2 * len(point), _MOST_PRODUCTS)) & (gain <= limit) & ~solved
+
+    def iterate(carry: Any) -> Any:
+        count, gain, residual, direction = carry
+        product = surface.information_product(point, direction)
+        size = residual @ residual
+        length = size / (direction @ product)
+        residual = residual - length * product
+        return count + 1, gain + jnp.abs(length) * size / 2, residual, residual + residual @ residual / size * direction
+
+    gain: jax.Array = lax.while_loop(unfinished, iterate, (0, jnp.where(wanted, 0.0, jnp.inf), score, score))[1]
+    return gain

@@ -1,0 +1,184 @@
+"""Newton-Raphson in a scaled trust region.
+
+The caller evaluates the objective at `state.trial` and passes the result to `step`, which judges that point and
+proposes the next.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mlejax.solvers.base import EPS, Evaluation, Outcome, Stop, tolerance
+from mlejax.solvers.linalg import diagonal, dot, identity, times
+from mlejax.solvers.trust_region import propose
+
+_SMALL_GAIN = 1e-4
+_IDLE_STEPS = 4
+_LARGEST_INFLATION = 1e9
+_LONGEST_LOG_STEP = 4.0
+import os
+_DECAY=float(os.environ.get("DECAY",0.7)); _R0=float(os.environ.get("R0",1)); _GROW=float(os.environ.get("GROW",3))
+
+
+class Settings(NamedTuple):
+    """`logarithmic` marks coordinates without units. `polish` asks for one more step than convergence needs."""
+
+    tol: Any
+    polish: Any
+    logarithmic: Any
+
+
+class State(NamedTuple):
+    point: Any
+    at: Evaluation
+    covariance: Any
+    trial: Any
+    predicted: Any
+    """The gain that the quadratic model expects at `trial`."""
+    is_newton: Any
+    """Whether `trial` is the full Newton step."""
+    length: Any
+    radius: Any
+    scale: Any
+    free: Any
+    relative: Any
+    """Whether to scale by the coordinates' own sizes, rather than by the curvature."""
+    steps: Any
+    max_steps: Any
+    idle: Any
+    stop: Any
+    concave: Any
+    undefined: Any
+
+
+def init(point: np.ndarray, max_steps: Any, free: Any = True, relative: Any = False) -> State:
+    size, lanes = point.shape
+
+    def each(value: Any, *shape: int) -> np.ndarray:
+        return np.full((*shape, lanes), value)
+
+    at = Evaluation(each(-np.inf), each(0.0), each(0.0, size), each(0.0, size, size))
+    return State(
+        point=point,
+        at=at,
+        covariance=at.information,
+        trial=point,
+        predicted=each(np.inf),
+        is_newton=each(False),
+        length=each(0.0),
+        radius=each(1.0),
+        scale=at.score,
+        free=each(free, size),
+        relative=each(relative),
+        steps=each(-1),
+        max_steps=each(max_steps),
+        idle=each(0),
+        stop=each(int(Stop.RUNNING)),
+        concave=each(True),
+        undefined=each(False),
+    )
+
+
+def outcome(state: State) -> Outcome:
+    fields = state.point, state.at.value, state.covariance, state.steps, state.stop, state.concave, state.undefined
+    return Outcome(*(np.asarray(field).T for field in fields))
+
+
+def step(state: State, new: Evaluation, settings: Settings) -> State:
+    first, running = state.steps < 0, state.stop == Stop.RUNNING
+    new = _restricted(new, state.free)
+    finite = jnp.isfinite(new.value + new.score.sum(0) + new.information.sum((0, 1)))
+    ratio, is_noisy = _gain_ratio(state, new, settings.tol)
+    accepted = finite & (first | (ratio > 1e-3))
+    point, at = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), (state.trial, new), (state.point, state.at))
+
+    curvature = jnp.abs(diagonal(at.information))
+    scale = _scale(state, point, curvature, accepted, settings.logarithmic)
+    radius = _radius(state, jnp.where(finite, ratio, -jnp.inf), at.score / scale)
+    # A long step in a logarithm leaps to where the likelihood is flat, or is all rounding error.
+    longest = _LONGEST_LOG_STEP + jnp.abs(point) / 4
+    metric = jnp.where(settings.logarithmic, jnp.maximum(scale, radius / longest), scale)
+    outer = metric[:, None] * metric[None]
+    proposal = propose(at.information / outer, at.score / metric, radius, running)
+    move, covariance = proposal.step / metric, proposal.inverse / outer
+    predicted = dot(move, at.score - times(at.information, move) / 2)
+
+    tol = tolerance(settings.tol, at.magnitude)
+    newton_step = times(covariance, at.score)
+    gain_left = dot(newton_step, at.score) / 2
+    variances = diagonal(covariance)
+    # Near a regular maximum the curvature settles. On the way to a bound or to infinity it keeps falling, though the
+    # gain left is as small.
+    steady = proposal.definite & state.is_newton & (jnp.abs(variances / diagonal(state.covariance) - 1) < 0.1).all(0)
+    certified = (
+        accepted
+        & steady
+        & (gain_left <= tol)
+        & (~settings.polish | (state.predicted <= tol) | (gain_left <= tol**2))
+        & (variances * curvature < _LARGEST_INFLATION).all(0)
+        & (jnp.abs(newton_step) * settings.logarithmic < 1e5 * jnp.maximum(settings.tol, 1e-10)).all(0)
+        & (EPS * at.magnitude + dot(curvature, (EPS * point) ** 2) < 1e-6)
+    )
+    idle = jnp.where(predicted > tol, 0, state.idle + 1)
+    halted = (idle >= _IDLE_STEPS) | (is_noisy & ~steady) | (~accepted & (point + move == point).all(0))
+    stop = jnp.select(
+        [first & ~finite, certified, halted, state.steps + 1 >= state.max_steps],
+        [int(code) for code in (Stop.NOT_FINITE, Stop.CERTIFIED, Stop.HALTED, Stop.OUT_OF_STEPS)],
+        int(Stop.RUNNING),
+    )
+    advanced = state._replace(
+        point=point,
+        at=at,
+        covariance=covariance,
+        trial=point + move,
+        predicted=predicted,
+        is_newton=proposal.shift == 0,
+        length=jnp.sqrt(dot(proposal.step, proposal.step)),
+        radius=radius,
+        scale=scale,
+        steps=state.steps + 1,
+        idle=idle,
+        stop=stop,
+        concave=state.concave & (proposal.definite | (predicted < _SMALL_GAIN) | (proposal.shift < 1e-8)),
+        undefined=state.undefined | (jnp.isfinite(new.value) & ~finite),
+    )
+    return jax.tree.map(lambda a, b: jnp.where(running, a, b), advanced, state)
+
+
+def _restricted(new: Evaluation, free: jax.Array) -> Evaluation:
+    """The objective as a function of the free coordinates alone, with its information exactly symmetric."""
+    symmetric = (new.information + new.information.swapaxes(0, 1)) / 2
+    information = jnp.where(free[:, None] & free[None], symmetric, identity(symmetric))
+    return new._replace(score=jnp.where(free, new.score, 0.0), information=information)
+
+
+def _gain_ratio(state: State, new: Evaluation, tol: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The actual gain over the predicted one, and whether rounding has begun to swamp it."""
+    old, move = state.at, state.trial - state.point
+    by_value = new.value - old.value
+    # Integrating the score along the step (Hermite's rule) measures a small gain that rounding would hide.
+    by_score = dot(move, (old.score + new.score) / 2 + times(new.information - old.information, move) / 12)
+    noise = tolerance(jnp.minimum(tol, 1e-12), old.magnitude)
+    small = state.predicted < _SMALL_GAIN + noise
+    smooth = (jnp.abs(by_score / state.predicted - 1) < 0.5) | (state.predicted < 10 * noise)
+    trust_score = small & smooth & (jnp.abs(by_value - by_score) < 1e-3 + 100 * noise)
+    is_noisy = small & state.is_newton & (jnp.abs(by_value - by_score) > 0.03 * state.predicted + 10 * noise)
+    ratio = jnp.where(trust_score, by_score, by_value) / state.predicted
+    return jnp.where(trust_score & (state.predicted < 1e-3 * noise), 1.0, ratio), is_noisy
+
+
+def _scale(state: State, point: jax.Array, curvature: jax.Array, accepted: jax.Array, logarithmic: Any) -> jax.Array:
+    """The reciprocal of each coordinate's natural unit: a slowly fading maximum of its root curvature."""
+    by_size = 1 / jnp.where(logarithmic | (point == 0), 1.0, jnp.abs(point))
+    by_curvature = jnp.maximum(jnp.sqrt(curvature), state.scale * jnp.where(accepted & (curvature > 0), _DECAY, 1.0))
+    by_curvature = jnp.where(by_curvature > 1e-100, by_curvature, by_size)
+    return jnp.where(state.relative, jnp.minimum(by_size, jnp.where(state.steps < 0, jnp.inf, 2 * state.scale)), by_curvature)
+
+
+def _radius(state: State, ratio: jax.Array, scaled_score: jax.Array) -> jax.Array:
+    initial = jnp.where(state.relative, 0.5, _R0 * jnp.maximum(jnp.sqrt(dot(scaled_score, scaled_score)), 1.0))
+    shrunk = state.length * jnp.where(ratio > -1, 0.5, jnp.where(ratio > -100, 0.25, 0.1))
+    grown = jnp.where(ratio > 0.75, jnp.maximum(state.radius, _GROW * state.length), state.radius)
+    return jnp.clip(jnp.where(state.steps < 0, initial, jnp.where(ratio > 0.25, grown, shrunk)), 1e-100, 1e100)

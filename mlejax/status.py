@@ -1,0 +1,66 @@
+"""The words in which a result is judged."""
+
+import enum
+
+
+class Status(enum.StrEnum):
+    """What kind of point a fit ended at."""
+
+    CONVERGED = "CONVERGED"
+    """The score is zero and the information is positive definite."""
+    BOUNDARY = "BOUNDARY"
+    """The maximum is on the edge of the parameter space or of the support."""
+    UNIDENTIFIED = "UNIDENTIFIED"
+    """A maximum, with a flat direction."""
+    DIVERGED = "DIVERGED"
+    """There is no finite maximum."""
+    NOT_CONVERGED = "NOT_CONVERGED"
+    """The solver stalled or ran out of steps."""
+    INVALID = "INVALID"
+    """There are no usable data, or no start with a finite log-likelihood."""
+
+
+class FitWarning(UserWarning):
+    """A fit ended with a status other than `CONVERGED`."""
+
+
+class Verdict(enum.IntEnum):
+    """What happened to one parameter. Users see the name in lower case."""
+
+    INTERIOR = 0
+    AT_BOUND = 1
+    DIVERGING = 2
+    UNIDENTIFIED = 3
+    KINK = 4
+    FIXED = 5
+
+
+class Ending(enum.IntEnum):
+    """Why a run has its status. Among runs of equal log-likelihood, the lowest is preferred."""
+
+    MAXIMUM = 0
+    SCORE_ONLY = 1
+    BOUNDARY = 2
+    FINITE_SUPREMUM = 3
+    FLAT = 4
+    UNBOUNDED = 5
+    SPIKE = 6
+    OUT_OF_STEPS = 7
+    STALLED = 8
+    ROUNDING = 9
+    INVALID = 10
+
+
+STATUS_OF = {
+    Ending.MAXIMUM: Status.CONVERGED,
+    Ending.SCORE_ONLY: Status.CONVERGED,
+    Ending.BOUNDARY: Status.BOUNDARY,
+    Ending.FINITE_SUPREMUM: Status.DIVERGED,
+    Ending.FLAT: Status.UNIDENTIFIED,
+    Ending.UNBOUNDED: Status.DIVERGED,
+    Ending.SPIKE: Status.DIVERGED,
+    Ending.OUT_OF_STEPS: Status.NOT_CONVERGED,
+    Ending.STALLED: Status.NOT_CONVERGED,
+    Ending.ROUNDING: Status.NOT_CONVERGED,
+    Ending.INVALID: Status.INVALID,
+}

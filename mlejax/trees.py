@@ -1,0 +1,62 @@
+"""Pytrees walked in the order the user wrote them, and records whose fields are parallel arrays."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+Record = TypeVar("Record")
+
+
+def flatten(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[tuple[str, Any]], Any]:
+    """The leaves with their paths, and a template that holds each leaf's position.
+
+    JAX sorts the keys of a dict. Users expect the order they declared.
+    """
+    leaves: list[tuple[str, Any]] = []
+
+    def number(path: str, leaf: Any) -> int:
+        leaves.append((path, leaf))
+        return len(leaves) - 1
+
+    return leaves, _walk(tree, "", is_leaf, number)
+
+
+def unflatten(template: Any, leaves: Sequence[Any]) -> Any:
+    return _walk(template, "", lambda node: type(node) is int, lambda _, position: leaves[position])
+
+
+def _walk(node: Any, path: str, is_leaf: Callable[[Any], bool], visit: Callable[[str, Any], Any]) -> Any:
+    if is_leaf(node):
+        return visit(path, node)
+    if isinstance(node, Mapping):
+        prefix = f"{path}." if path else ""
+        return {key: _walk(child, f"{prefix}{key}", is_leaf, visit) for key, child in node.items()}
+    children, structure = jax.tree.flatten_with_path(node, is_leaf=lambda child: child is not node)
+    if children and not children[0][0]:
+        return visit(path, node)
+    paths = [(path + jax.tree_util.keystr(keys)).lstrip(".") for keys, _ in children]
+    return structure.unflatten(_walk(child, p, is_leaf, visit) for p, (_, child) in zip(paths, children, strict=True))
+
+
+def take(record: Record, index: Any) -> Record:
+    """The entries at `index` of every array in a record."""
+    return jax.tree.map(lambda field: field[index], record)
+
+
+def put(record: Record, index: Any, entries: Record) -> None:
+    """Overwrite the entries at `index` of every array in a record."""
+    for field, values in zip(jax.tree.leaves(record), jax.tree.leaves(entries), strict=True):
+        field[index] = values
+
+
+def concatenate(records: Sequence[Record], axis: int = 0) -> Record:
+    if len(records) == 1:
+        return records[0]
+    return jax.tree.map(lambda *fields: np.concatenate(fields, axis), *records)
+
+
+def spans(total: int, size: int) -> Iterator[slice]:
+    """Consecutive slices of at most `size` that cover `range(total)`."""
+    return (slice(begin, min(begin + size, total)) for begin in range(0, total, size))

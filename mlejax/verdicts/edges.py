@@ -1,0 +1,79 @@
+"""Maxima at a kink, or on an edge of the support, found as the limit of smoothed problems.
+
+As the smoothing shrinks, the information grows without limit for the parameters that are pinned, and for no others.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mlejax import trees
+from mlejax.solvers.base import Outcome, Stop
+from mlejax.status import Ending, Verdict
+from mlejax.verdicts.findings import Findings, Runs, elements_moved_by, ending_of
+
+_BARRIER_SHARE = 0.1
+_STEPS_PER_STAGE = 200
+
+
+def judge_edges(
+    runs: Runs, found: Findings, starts: np.ndarray, diagnose: Callable[[Runs, Outcome, np.ndarray, int], Findings]
+) -> Findings:
+    """Runs that smoothing does not solve keep the findings that they came with."""
+    steps = found.steps.copy()
+
+    def smoothed(width: np.ndarray, barrier: np.ndarray) -> Runs:
+        return runs.smoothed(width, _BARRIER_SHARE * barrier)
+
+    def solve(point: np.ndarray, width: np.ndarray, barrier: np.ndarray) -> tuple[Outcome, np.ndarray]:
+        stage = smoothed(width, barrier)
+        outcome = stage.maximise(point, _STEPS_PER_STAGE)
+        steps[:] += outcome.steps
+        return outcome, np.abs(stage.evaluate(outcome.point).information.diagonal(0, 1, 2))
+
+    # Rows lie about 1 / n apart, so only a smoothing well below that tells a kink from a curve.
+    coarse = np.clip(1e-3 / np.maximum(runs.lengths, 100), 1e-9, None)
+    fine = coarse / 100
+    point = _off_the_edge(smoothed(coarse, coarse), found.point, starts)
+    for power in (0.0, 0.25, 0.5, 0.75, 1.0):
+        outcome, blunt = solve(point, coarse**power, coarse**power)
+        point = outcome.point
+    outcome, sharp_kinks = solve(point, fine, coarse)
+    outcome, sharp = solve(outcome.point, fine, fine)
+    limit = diagnose(smoothed(fine, fine), outcome, starts, _STEPS_PER_STAGE)
+
+    pinned = [sharp > 3 * sharp_kinks, sharp_kinks > 3 * blunt, sharp_kinks < blunt / 10]
+    verdicts = np.select(
+        [limit.unknown, *(elements_moved_by(runs, point, coordinates) for coordinates in pinned)],
+        [limit.verdicts, Verdict.AT_BOUND, Verdict.KINK, Verdict.UNIDENTIFIED],
+        Verdict.INTERIOR,
+    )
+    point, value = limit.point, runs.evaluate(limit.point).value
+    agrees = np.abs(value - limit.value) < 1e-3
+    for width in (fine / 100, fine / 1e4):
+        closer = smoothed(width, width).maximise(point, _STEPS_PER_STAGE).point
+        higher = runs.evaluate(closer).value
+        point, value = np.where((higher >= value)[:, None], closer, point), np.fmax(higher, value)
+
+    solved = agrees & (limit.ending <= Ending.FLAT) & (outcome.stop != Stop.NOT_FINITE) & (value > found.value - 1e-6)
+    result = limit._replace(
+        point=point,
+        value=value,
+        steps=steps,
+        ending=ending_of(verdicts),
+        verdicts=verdicts,
+        unknown=verdicts != Verdict.INTERIOR,
+    )
+    trees.put(found, solved, trees.take(result, solved))
+    return found
+
+
+def _off_the_edge(runs: Runs, points: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """A point close by that is strictly inside the support, where the barrier is finite."""
+    count, size = points.shape
+    jitters = 1e-7 * np.random.default_rng(0).normal(size=(7, size)) * np.maximum(np.abs(points), 1e-3)[:, None]
+    moves = np.concatenate([1e-3 * (starts - points)[:, None], jitters, -jitters, 0 * points[:, None]], axis=1)
+    trials = points[:, None] + moves
+    at = runs[np.repeat(np.arange(count), moves.shape[1])].evaluate(trials.reshape(-1, size))
+    inside = at.is_finite().reshape(count, -1)
+    return np.asarray(trials[np.arange(count), inside.argmax(1)])

@@ -1,0 +1,64 @@
+"""The verdict on each parameter, at a point where the likelihood has nothing left to gain.
+
+One more Newton step shows what is going on. At a regular maximum it changes nothing. On the way to a bound it cuts
+the distance to the bound by a constant factor, and on the way to infinity it multiplies the variance.
+"""
+
+import numpy as np
+
+from mlejax.status import Verdict
+from mlejax.verdicts.curvature import Curvature, analyse
+from mlejax.verdicts.findings import Findings, Runs, ending_of, jacobian
+
+_UNSETTLED = np.log(1.25)
+_INVOLVED = 1e-7
+
+
+def judge_level(runs: Runs, found: Findings, starts: np.ndarray, shape: Curvature, escape: np.ndarray) -> Findings:
+    """`escape` is a flat direction that leads away from where the likelihood is lower."""
+    layout, given, points = runs.layout, runs.given, found.point
+    # Stepping back, rather than on, keeps clear of underflow and rounding.
+    before = points - shape.newton_step
+    slopes = jacobian(runs, points)
+    earlier = analyse(runs, before, runs.evaluate(before))
+    growth = np.log(_variances(slopes, shape) / _variances(jacobian(runs, before), earlier))
+    values = layout.constrain(points, given)
+    travelled = np.abs(values - layout.constrain(starts, given))
+    is_moving = np.abs(values - layout.constrain(before, given)) > 5e-3 * travelled
+
+    # The part that each element takes in a direction, in units of its standard error given all the others.
+    unit = np.linalg.norm(slopes / shape.scale[:, None, :], axis=2)
+
+    def parts(directions: np.ndarray) -> np.ndarray:
+        length = np.linalg.norm(directions * shape.scale[:, :, None], axis=1, keepdims=True)
+        return np.nan_to_num(slopes @ (directions / length) / unit[:, :, None])
+
+    flat_parts = np.where(shape.flat[:, None, :], parts(shape.basis), 0.0)
+    in_flat = (np.abs(flat_parts) > _INVOLVED).any(2)
+    escaping = np.abs(parts(escape[:, :, None])[:, :, 0]) > 1e-3
+
+    margin = layout.log_margin(points, given)
+    at_bound = (margin < layout.log_margin(before, given) - 0.05) | (layout.log_margin(points + escape / 4, given) < margin - 1)
+    diverging = escaping | (growth > _UNSETTLED) & is_moving & ~in_flat
+    unidentified = in_flat | (np.abs(growth) > _UNSETTLED)
+    verdicts = np.select(
+        [layout.fixed[None], at_bound, diverging, unidentified],
+        [Verdict.INTERIOR, Verdict.AT_BOUND, Verdict.DIVERGING, Verdict.UNIDENTIFIED],
+        Verdict.INTERIOR,
+    )
+    first_flat = flat_parts[np.arange(len(points)), :, shape.flat.argmax(1)]
+    # The gain left on an exponential approach to a supremum is twice what the quadratic model expects.
+    still_rising = (verdicts == Verdict.DIVERGING).any(1) | at_bound.any(1)
+    return found._replace(
+        value=found.value + np.where(still_rising, 2 * shape.gain_left, 0.0),
+        covariance=shape.covariance,
+        ending=ending_of(verdicts),
+        verdicts=verdicts,
+        unknown=verdicts != Verdict.INTERIOR,
+        on_limit=verdicts == Verdict.AT_BOUND,
+        ridge=np.where(np.abs(first_flat) > _INVOLVED, first_flat * unit, 0.0),
+    )
+
+
+def _variances(slopes: np.ndarray, shape: Curvature) -> np.ndarray:
+    return np.asarray(((slopes @ shape.basis) ** 2 * shape.variances[:, None, :]).sum(2))

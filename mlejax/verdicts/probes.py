@@ -1,0 +1,73 @@
+"""Look along the directions in which the quadratic model says nothing: the flat and the convex."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlejax.solvers.base import Evaluation
+from mlejax.verdicts.curvature import Curvature
+from mlejax.verdicts.findings import Runs
+
+_REACHES = np.array([1e-6, 1e-4, 1e-2, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0, 2.0])
+_MOST_DIRECTIONS = 12
+
+
+class Survey(NamedTuple):
+    """`better` is a higher point, or NaN. `escape` is a direction that stays level while its opposite falls, or 0.
+
+    `sloped` says that a direction without curvature has a slope.
+    """
+
+    better: np.ndarray
+    escape: np.ndarray
+    sloped: np.ndarray
+
+
+def survey(runs: Runs, points: np.ndarray, starts: np.ndarray, at: Evaluation, shape: Curvature, level: np.ndarray) -> Survey:
+    """Changes in the log-likelihood of less than `level` do not count."""
+    result = Survey(np.full_like(points, np.nan), np.zeros_like(points), np.zeros(len(points), bool))
+    run, directions, is_flat = _directions(runs, points, starts, shape)
+    if not run.size:
+        return result
+
+    reaches = np.stack([_REACHES, -_REACHES])
+    trials = points[run, None, None] + reaches[:, :, None] * directions[:, None, None]
+    values = runs[np.repeat(run, reaches.size)].evaluate(trials.reshape(-1, points.shape[1])).value
+    gains = values.reshape(len(run), *reaches.shape) - at.value[run, None, None]
+    gains = gains / level[run, None, None]
+
+    credible = np.where(np.isfinite(gains), gains, -np.inf).reshape(len(run), -1)
+    best = credible.max(1)
+    rising = np.argsort(best, kind="stable")[np.sort(best) > 1]
+    result.better[run[rising]] = trials.reshape(len(run), reaches.size, -1)[rising, credible[rising].argmax(1)]
+
+    falls = (gains < -1e3).any(2)
+    stays = ~(np.abs(gains) > 1e3).any(2) & np.isfinite(gains[:, :, _REACHES == 0.25]).all(2)
+    side = is_flat * ((stays[:, 0] & falls[:, 1]).astype(int) - (stays[:, 1] & falls[:, 0]))
+    np.add.at(result.escape, run, side[:, None] * directions)
+    result.sloped[run[is_flat & (np.abs((at.score[run] * directions).sum(1)) > 1e4 * level[run])]] = True
+    return result
+
+
+def _directions(runs: Runs, points: np.ndarray, starts: np.ndarray, shape: Curvature) -> tuple[np.ndarray, ...]:
+    """Each direction with its run. It is as long as can be without moving a coordinate by more than its own size."""
+    doubtful = shape.flat | shape.convex
+    run, column = np.nonzero(doubtful & (np.cumsum(doubtful, axis=1) <= _MOST_DIRECTIONS))
+    directions, is_flat = shape.basis[run, :, column], shape.flat[run, column]
+
+    # Where several directions are flat, the one that matters most is the way that the run came.
+    several = np.flatnonzero(shape.flat.sum(1) > 1)
+    unit = shape.basis[several] * shape.scale[several, :, None]
+    unit = unit / np.linalg.norm(unit, axis=1, keepdims=True) * shape.flat[several, None, :]
+    travelled = ((points - starts) * shape.scale)[several, :, None]
+    came = (unit @ (unit.mT @ travelled))[:, :, 0] / shape.scale[several]
+    moved = (came != 0).any(1)
+    run, directions = np.concatenate([run, several[moved]]), np.vstack([directions, came[moved]])
+    is_flat = np.concatenate([is_flat, np.ones(moved.sum(), bool)])
+
+    sizes = np.maximum(np.maximum(np.abs(points), np.abs(starts)), runs.layout.logarithmic)[run]
+    shares = np.abs(directions) * shape.scale[run]
+    matters = shares > 1e-3 * shares.max(1, keepdims=True)
+    reach = np.where(matters & (sizes > 0), sizes / np.abs(directions), np.inf).min(1)
+    reach = np.where(np.isfinite(reach), reach, 1 / np.abs(directions).max(1))
+    return run, directions * reach[:, None], is_flat
