@@ -52,7 +52,9 @@ def fit_problem(problem: Problem, options: Options, many: bool) -> Record:
                 for run in np.flatnonzero(result.best.findings.ending == Ending.INVALID):
                     explained += 1
                     in_full = explained <= _EXPLAINED_IN_FULL
-                    faults[int(members[run])] = explain_invalid(engine[[run]], starts[members[run]]) if in_full else _UNEXPLAINED
+                    faults[int(members[run])] = (
+                        explain_invalid(engine[[run]], starts[members[run]]) if in_full else _UNEXPLAINED
+                    )
 
     every = trees.concatenate(optima)
     every = trees.take(every, np.argsort(every.dataset, kind="stable"))

@@ -19,7 +19,9 @@ def check_hessian(parameters: int) -> None:
 
 def check_restarts(datasets: int, restarts: int) -> None:
     if restarts > MOST_RESTARTS:
-        raise ValueError(f"restarts= is limited to {MOST_RESTARTS:,}. For more, fit several times with different seed=.")
+        raise ValueError(
+            f"restarts= is limited to {MOST_RESTARTS:,}. For more, fit several times with different seed=."
+        )
     if datasets * restarts > MOST_RUNS:
         raise ValueError(
             f"Datasets x restarts is limited to {MOST_RUNS:,}, and this call has {datasets * restarts:,}. "
@@ -35,6 +37,6 @@ def check_memory(datasets: int, restarts: int, bytes_per_run: int, covariance_el
         )
     if (needed := 8 * datasets * covariance_elements) > MOST_COVARIANCE_BYTES:
         raise ValueError(
-            f"The covariances would take {needed / 2**30:,.0f} GiB, and the limit is {MOST_COVARIANCE_BYTES >> 30} GiB. "
-            "Use cov=None, or split the datasets over several calls."
+            f"The covariances would take {needed / 2**30:,.0f} GiB, and the limit is {MOST_COVARIANCE_BYTES >> 30} "
+            "GiB. Use cov=None, or split the datasets over several calls."
         )

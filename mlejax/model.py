@@ -70,7 +70,9 @@ class Model:
         model._definition = Definition(Formula(loglik, None, joint=True), params, nobs)
         return model
 
-    def fit(self, data: Any, *, weights: Any = None, shared: Columns = None, constants: Columns = None, **options: Any) -> Fit:
+    def fit(
+        self, data: Any, *, weights: Any = None, shared: Columns = None, constants: Columns = None, **options: Any
+    ) -> Fit:
         """Find the maximum of the likelihood for one dataset.
 
         Args:
@@ -87,7 +89,9 @@ class Model:
         settings = read_options(options)
         limits.check_restarts(1, settings.restarts or 1)
         with np.errstate(all="ignore"):
-            fit = Fit(fit_problem(self._problem(data, Extras(weights, shared, constants), settings), settings, many=False))
+            fit = Fit(
+                fit_problem(self._problem(data, Extras(weights, shared, constants), settings), settings, many=False)
+            )
         if fit.status == Status.INVALID:
             raise ValueError(fit.message)
         if fit.status != Status.CONVERGED:
@@ -95,7 +99,14 @@ class Model:
         return fit
 
     def fit_many(
-        self, data: Any, by: Any = None, shared: Columns = None, *, weights: Any = None, constants: Columns = None, **options: Any
+        self,
+        data: Any,
+        by: Any = None,
+        shared: Columns = None,
+        *,
+        weights: Any = None,
+        constants: Columns = None,
+        **options: Any,
     ) -> Fits:
         """Fit each of many datasets. One dataset's values never make this raise.
 
@@ -110,14 +121,16 @@ class Model:
         settings = read_options(options)
         with np.errstate(all="ignore"):
             collection = read_many(data, by, self._checked(Extras(weights, shared, constants)), self._is_joint)
-            limits.check_restarts(collection.count, settings.restarts or 1)
+            limits.check_restarts(collection.size, settings.restarts or 1)
             problem = prepare(self._definition, collection, settings, many=True)
             record = fit_problem(problem, settings, many=True)
         fits = Fits(record, collection.keys)
         if (troubled := np.flatnonzero(record.estimates.ending > Ending.SCORE_ONLY)).size:
             first = fits.labels[troubled[:1]].tolist()[0]
             counts, example = status_counts(fits.status), f"The first is dataset {first!r}: {fits[troubled[0]].message}"
-            warnings.warn(f"Not every fit converged to an interior maximum: {counts}. {example}", FitWarning, stacklevel=2)
+            warnings.warn(
+                f"Not every fit converged to an interior maximum: {counts}. {example}", FitWarning, stacklevel=2
+            )
         return fits
 
     def loglik(self, params: Any, data: Any, **options: Any) -> float:
@@ -133,12 +146,16 @@ class Model:
         information = self._evaluate("second_order", params, data, **options).information[0]
         return np.asarray((information + information.T) / 2)
 
-    def check(self, data: Any, *, weights: Any = None, shared: Columns = None, constants: Columns = None, **options: Any) -> Report:
+    def check(
+        self, data: Any, *, weights: Any = None, shared: Columns = None, constants: Columns = None, **options: Any
+    ) -> Report:
         """Examine the density at its start, without fitting. It takes the `start`, `fixed` and `missing` of `fit`."""
         with np.errstate(all="ignore"):
             problem = self._problem(data, Extras(weights, shared, constants), read_options(options))
             layout, starts, given = problem.starts[:3]
-            job = problem.parts[0].job(layout, given, Session(), hessian=layout.size <= limits.MOST_PARAMETERS_CHECKED_WITHOUT_COV)
+            job = problem.parts[0].job(
+                layout, given, Session(), hessian=layout.size <= limits.MOST_PARAMETERS_CHECKED_WITHOUT_COV
+            )
             return check_density(Engine(job, np.arange(1), Options.tol), starts[0])
 
     @property
@@ -154,7 +171,14 @@ class Model:
         return prepare(self._definition, read_one(data, self._checked(extras), self._is_joint), options, many=False)
 
     def _evaluate(
-        self, quantity: str, params: Any, data: Any, weights: Any = None, shared: Columns = None, constants: Columns = None, missing: str = "raise"
+        self,
+        quantity: str,
+        params: Any,
+        data: Any,
+        weights: Any = None,
+        shared: Columns = None,
+        constants: Columns = None,
+        missing: str = "raise",
     ) -> Evaluation:
         with np.errstate(all="ignore"):
             problem = self._problem(data, Extras(weights, shared, constants), replace(Options(), missing=missing))

@@ -60,15 +60,18 @@ def prepare(definition: Definition, collection: Collection, options: Options, ma
     raw = [(members, show_gaps(d) if options.missing == "keep" else d) for members, d in collection.parts]
     depends_on_data = callable(definition.params) or callable(options.start)
 
-    def find_starts(parts: list[tuple[np.ndarray, Datasets]], faults: dict[int, str], start: Any, sample: bool) -> Starts:
-        usable = np.setdiff1d(np.arange(collection.count), list(faults)) if depends_on_data else np.arange(1)
-        usable = usable if usable.size else np.arange(collection.count)
-        batch = Batch(collection.count, _reader(parts), collection.align, many, usable, sample)
+    def find_starts(
+        parts: list[tuple[np.ndarray, Datasets]], faults: dict[int, str], start: Any, sample: bool
+    ) -> Starts:
+        usable = np.setdiff1d(np.arange(collection.size), list(faults)) if depends_on_data else np.arange(1)
+        usable = usable if usable.size else np.arange(collection.size)
+        batch = Batch(collection.size, _reader(parts), collection.align, many, usable, sample)
         return resolve_starts(definition.params, start, options.fixed, batch)
 
     # Which rows count depends on the columns that the density reads, and tracing it needs the parameters' shapes.
     starts = find_starts(raw, _empty(raw, formula), None if depends_on_data else options.start, depends_on_data)
-    parts, faults = [], {}
+    parts: list[Part] = []
+    faults: dict[int, str] = {}
     for members, datasets in raw:
         traced = trace_density(formula, starts.layout.schema, datasets)
         datasets, own = clean(datasets, traced.reads, options.missing, formula.joint)
@@ -113,7 +116,9 @@ def _empty(parts: list[tuple[np.ndarray, Datasets]], formula: Formula) -> dict[i
             empty = np.full(len(members), bool(sizes) and not any(sizes))
         else:
             empty = (datasets.lengths == 0) & (formula.extra is None)
-        faults |= dict.fromkeys(members[empty].tolist(), "There are no rows to fit: the data are empty, or all dropped.")
+        faults |= dict.fromkeys(
+            members[empty].tolist(), "There are no rows to fit: the data are empty, or all dropped."
+        )
     return faults
 
 

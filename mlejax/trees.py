@@ -37,7 +37,8 @@ def _walk(node: Any, path: str, is_leaf: Callable[[Any], bool], visit: Callable[
     if children and not children[0][0]:
         return visit(path, node)
     paths = [(path + jax.tree_util.keystr(keys)).lstrip(".") for keys, _ in children]
-    return structure.unflatten(_walk(child, p, is_leaf, visit) for p, (_, child) in zip(paths, children, strict=True))
+    walked = [_walk(child, p, is_leaf, visit) for p, (_, child) in zip(paths, children, strict=True)]
+    return jax.tree.unflatten(structure, walked)
 
 
 def take(record: Record, index: Any) -> Record:

@@ -124,7 +124,9 @@ class TestBoundsOfTheParameters:
 
 
 class TestEdgesOfTheSupport:
-    uniform = ml.Model(lambda p, x: jnp.where(x <= p["theta"], -jnp.log(p["theta"]), -jnp.inf), {"theta": ml.positive(9)})
+    uniform = ml.Model(
+        lambda p, x: jnp.where(x <= p["theta"], -jnp.log(p["theta"]), -jnp.inf), {"theta": ml.positive(9)}
+    )
 
     @pytest.mark.parametrize("scale", [1e-6, 3.0, 1e6])
     @pytest.mark.parametrize("start", [0.5, 20.0])
@@ -241,7 +243,9 @@ class TestDivergence:
         fit = models.mixture.fit(x, restarts=64)
         assert fit.status == ml.Status.CONVERGED
         assert_allclose(fit.params["means"], [0, 5], atol=0.35)
-        spiked = models.mixture.fit(x, restarts=8, start={"means": [2.5, 12], "sds": [3, 0.01], "weights": [0.99, 0.01]})
+        spiked = models.mixture.fit(
+            x, restarts=8, start={"means": [2.5, 12], "sds": [3, 0.01], "weights": [0.99, 0.01]}
+        )
         assert spiked.loglik == pytest.approx(fit.loglik)
         assert "Passed over" in spiked.message
 

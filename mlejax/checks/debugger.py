@@ -36,8 +36,14 @@ def explain(engine: Engine, point: np.ndarray) -> str | None:
 
     density = job.objective.density
     failures = first_failures(
-        ("finite", job.objective.key, order), lambda common, *row: _fails(engine, order, common, row),
-        common, density, job.datasets, job.reads, np.array([dataset]), width=(1, 2, layout.size)[order],
+        ("finite", job.objective.key, order),
+        lambda common, *row: _fails(engine, order, common, row),
+        common,
+        density,
+        job.datasets,
+        job.reads,
+        np.array([dataset]),
+        width=(1, 2, layout.size)[order],
     )
     graph, row = (density.row, failures[dataset][0]) if failures else (density.extra, 0)
     if graph is None:
@@ -53,7 +59,11 @@ def explain(engine: Engine, point: np.ndarray) -> str | None:
     if failures and any(density.per_row):
         where = f"in {describe_row(job.datasets, job.reads, dataset, row)}"
     elif failures and value.ndim:
-        where = f"in row {np.argwhere(~np.isfinite(value) | np.isfinite(value).all())[0, 0]}" if not np.isfinite(value).all() else where
+        where = (
+            f"in row {np.argwhere(~np.isfinite(value) | np.isfinite(value).all())[0, 0]}"
+            if not np.isfinite(value).all()
+            else where
+        )
     values = layout.constrain(point[None], engine.given)[0]
     setting = listing(f"{name} = {v:.6g}" for name, v in zip(layout.schema.names[:9], values, strict=False))
     if order == 0:

@@ -88,7 +88,10 @@ def _poisoned(graph: Graph, columns: Sequence[Node], lookups: list[_Lookup]) -> 
             return call(_poison, [new, outside], like=old)
         fed = dict(zip(new.inputs, old.inputs, strict=True))
         return with_bodies(
-            new, lambda body, feeds: _poisoned(body, [n for n, f in zip(body.inputs, feeds, strict=True) if f and fed[f] in from_data], [])
+            new,
+            lambda body, feeds: _poisoned(
+                body, [n for n, f in zip(body.inputs, feeds, strict=True) if f and fed[f] in from_data], []
+            ),
         )
 
     return graph.rewritten(rule)

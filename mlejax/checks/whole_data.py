@@ -50,7 +50,9 @@ def refuse_whole_data_formula(
     def both(params: Any, sample: Any, captured: Any, own_captured: Any) -> Any:
         axes = [0 if per_row else None for per_row in density.per_row]
         row_by_row = jax.vmap(lambda *row: density.row(*params, *row, *own_captured)[0], axes)
-        return at_once(*params, *sample, *captured)[0].sum(), row_by_row(*(sample[numeric.index(i)] for i in reads)).sum()
+        return at_once(*params, *sample, *captured)[0].sum(), row_by_row(
+            *(sample[numeric.index(i)] for i in reads)
+        ).sum()
 
     args = jax.device_put((params, sample, captured, traced.captured))
     together, apart = map(float, compiled(("whole", at_once.key, density, reads), both, *args)(*args))

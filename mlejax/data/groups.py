@@ -18,7 +18,9 @@ def group_rows(table: Table, by: Any, rows: int, option: str = "by") -> Groups:
     """`by` is a column name, a list of names, or an array of labels."""
     names = [by] if isinstance(by, str | int) else by
     is_names = isinstance(names, list | tuple) and (
-        names is not by or len(names) != rows or (isinstance(table.template, dict) and set(names) <= set(table.template))
+        names is not by
+        or len(names) != rows
+        or (isinstance(table.template, dict) and set(names) <= set(table.template))
     )
     if is_names and (names is not by or all(isinstance(name, str) for name in names)):
         columns = [table.named(name, option) for name in names]
@@ -42,7 +44,7 @@ def _ranks(column: Column) -> np.ndarray:
     values = np.ma.getdata(column.values)
     missing = gaps(column.values, 1)
     if missing is None and values.dtype.kind in "OMm":
-        missing = values != values  # noqa: PLR0124 - true of NaN and NaT alone
+        missing = values != values
     if missing is not None and missing.any():
         raise ValueError(
             f"{column.title} has no label in row {int(np.argmax(missing))}. Fill or drop the rows without a group."

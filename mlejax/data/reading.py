@@ -17,7 +17,7 @@ class Collection(NamedTuple):
     """Datasets in parts that can each be traced once, with the position of each in the whole."""
 
     parts: list[tuple[np.ndarray, Datasets]]
-    count: int
+    size: int
     keys: dict[str, np.ndarray] | None = None
 
     def align(self, value: Any) -> Any:
@@ -58,11 +58,11 @@ def read_one(data: Any, extras: Extras, joint: bool) -> Collection:
 def read_many(data: Any, by: Any, extras: Extras, joint: bool) -> Collection:
     if by is not None:
         collection = _read_grouped(data, by, extras.weights, joint)
-    elif isinstance(data, list) or getattr(data, "dtype", None) == np.dtype(object) and np.ndim(data) == 1:
+    elif isinstance(data, list) or (getattr(data, "dtype", None) == np.dtype(object) and np.ndim(data) == 1):
         collection = _read_list([read_table(item) for item in data], extras.weights, joint)
     else:
         collection = _read_stacked(read_table(data), extras.weights, joint)
-    if not collection.count:
+    if not collection.size:
         raise ValueError("There are no datasets to fit.")
     constants = {name: collection.align(value) for name, value in _mapping(extras.constants, "constants").items()}
     return _with_extras(collection, extras.shared, constants, joint)
@@ -170,7 +170,8 @@ def _leading_shape(table: Table, axes: int, whose: str = "the data") -> tuple[in
 
 def _by_rows(table: Table, role: Role, offsets: np.ndarray, weights: Column | None) -> Datasets:
     sources = [Source(column, role) for column in table.columns]
-    return Datasets(table.template, sources, offsets, None, weights and Source(weights, role), origins=offsets[:-1])
+    weighting = None if weights is None else Source(weights, role)
+    return Datasets(table.template, sources, offsets, weights=weighting, origins=offsets[:-1])
 
 
 def _whole(table: Table, count: int) -> Datasets:
@@ -203,8 +204,8 @@ def _with_extras(collection: Collection, shared: Any, constants: Mapping[str, An
     common = {name: read_column(name, value) for name, value in _mapping(shared, "shared").items()}
     own = {name: read_column(name, value) for name, value in constants.items()}
     for column in own.values():
-        if column.shape[:1] != (collection.count,):
-            needs = f"one value for each of the {collection.count:,} datasets"
+        if column.shape[:1] != (collection.size,):
+            needs = f"one value for each of the {collection.size:,} datasets"
             raise ValueError(f"constants= needs {needs}, but {column.name!r} has shape {column.shape}.")
     if not (common or own):
         return collection

@@ -1,16 +1,8 @@
-"""The asymptotic covariance on the natural scale, and Wald intervals."""
+"""Wald intervals."""
 
 from statistics import NormalDist
 
 import numpy as np
-
-from mlejax.parameters.layout import Layout
-
-
-def natural_covariance(layout: Layout, points: np.ndarray, given: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """J V J', where J is the Jacobian of the constraints. At a maximum this is the inverse natural information."""
-    product = layout.push(points, given, layout.push(points, given, covariance).mT)
-    return np.asarray((product + product.mT) / 2)
 
 
 def wald_interval(

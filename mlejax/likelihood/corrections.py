@@ -1,6 +1,7 @@
 """Replace those of JAX's functions whose values or derivatives are wrong. Corrections are always on."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax.scipy.special
 import numpy as np
 
 from mlejax import special
-from mlejax.likelihood.graph import Graph, Node, call, frozen, trace, variable, with_bodies
+from mlejax.likelihood.graph import Graph, Node, call, from_jaxpr, frozen, trace, variable, with_bodies
 
 # JAX's function, ours, the number of arguments, and operations without which a graph cannot contain it.
 _REPLACEMENTS: list[tuple[Callable[..., Any], Callable[..., Any], int, set[str]]] = [
@@ -25,10 +26,26 @@ def corrected(graph: Graph) -> Graph:
         for pattern, ours in candidates:
             if arguments := _match(pattern, old):
                 new = call(ours, [rebuilt[argument] for argument in arguments], like=old)
+        if _is_checkpointed_loop(new):
+            new = _without_its_rule(new)
         rebuilt[old] = with_bodies(new, lambda body, _: corrected(body)) or new
         return rebuilt[old]
 
     return graph.rewritten(correct)
+
+
+def _is_checkpointed_loop(node: Node) -> bool:
+    """Equinox, and so diffrax, gives its loops a reverse rule that saves memory but has no second derivatives."""
+    loops = (
+        (n for body in node.bodies() for n in body.nodes if n.name == "while") if node.name == "custom_vjp_call" else ()
+    )
+    return any(n.name == "unvmap_any" for loop in loops for body in loop.bodies() for n in body.nodes)
+
+
+def _without_its_rule(node: Node) -> Node:
+    body, captured = from_jaxpr(node.params["call_jaxpr"])
+    body = corrected(body)
+    return replace(node, name="loop", operation=lambda *args: body(*args, *captured))
 
 
 @cache

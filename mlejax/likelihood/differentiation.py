@@ -75,7 +75,9 @@ def find_mode(graph: Graph, parameters: int) -> Mode:
 
 def mode_failure(graph: Graph, parameters: int, mode: Mode) -> Exception | None:
     def derivatives(u: jax.Array, *args: jax.Array) -> Any:
-        return mode.second_order(lambda v: (sum(graph(*(a + v[0] for a in args[:parameters]), *args[parameters:])), ()), u)
+        return mode.second_order(
+            lambda v: (jnp.stack(graph(*(a + v[0] for a in args[:parameters]), *args[parameters:])).sum(), ()), u
+        )
 
     shapes = [jax.ShapeDtypeStruct(node.shape, node.dtype) for node in graph.inputs]
     try:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
@@ -36,7 +37,7 @@ class Node:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype is not None and jax.dtypes.issubdtype(self.dtype, np.floating)
+        return self.dtype is not None and jnp.issubdtype(self.dtype, np.floating)
 
     def is_literal(self, value: float) -> bool:
         return self.name == "literal" and bool(self.params["value"] == value)
@@ -78,7 +79,9 @@ class Graph:
         values = self.values(args)
         return [values[node] for node in self.outputs]
 
-    def values(self, args: Sequence[Any], alter: Callable[[Node, Any, list[Any]], Any] | None = None) -> dict[Node, Any]:
+    def values(
+        self, args: Sequence[Any], alter: Callable[[Node, Any, list[Any]], Any] | None = None
+    ) -> dict[Node, Any]:
         """The value of every node. `alter(node, value, operands)` may replace each as it is computed."""
         values = dict(zip(self.inputs, args, strict=True))
         for node in self.nodes:
@@ -230,7 +233,7 @@ def frozen(thing: Any) -> Hashable:
     if isinstance(thing, core.Jaxpr | core.ClosedJaxpr):
         graph, captured = from_jaxpr(thing)
         return graph.key, frozen(captured)
-    if isinstance(thing, jax.Array) and jax.dtypes.issubdtype(thing.dtype, jax.dtypes.prng_key):
+    if isinstance(thing, jax.Array) and jnp.issubdtype(thing.dtype, jax.dtypes.prng_key):
         return frozen(jax.random.key_data(thing))
     if type(thing) in (tuple, list):
         return tuple(map(frozen, thing))

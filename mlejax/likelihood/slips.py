@@ -48,7 +48,7 @@ class UnusableColumn:
 
 _BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"]
 _OTHER = ["eq", "ne", "lt", "le", "gt", "ge", "neg", "abs", "invert", "bool", "hash", "index", "float", "getitem"]
-for _name in [*_BINARY, *(f"r{name}" for name in _BINARY), *_OTHER, "contains", "array", "jax_array"]:
+for _name in [*_BINARY, *(f"r{name}" for name in _BINARY), *_OTHER, "contains", "array"]:
     setattr(UnusableColumn, f"__{_name}__", UnusableColumn.refuse)
 
 
@@ -57,7 +57,9 @@ def explain(error: Exception, columns: Sequence[Column], params: Sequence[str], 
     frames = [(frame.f_code.co_filename, number) for frame, number in traceback.walk_tb(error.__traceback__)]
     where, text = users_line(reversed(frames)), str(error)
     if UnusableColumn.__name__ in text:
-        return ValueError(f"At {where}: " + " ".join(UnusableColumn.of(c).complaint for c in columns if c.dtype is None))
+        return ValueError(
+            f"At {where}: " + " ".join(UnusableColumn.of(c).complaint for c in columns if c.dtype is None)
+        )
     if isinstance(error, KeyError):
         names = listing([repr(column.name) for column in columns if column.name] or ["not named"])
         return ValueError(

@@ -10,8 +10,11 @@ import jax
 from mlejax.likelihood.graph import Node
 
 _JAX = os.path.dirname(jax.__file__)
-_LIBRARIES = (_JAX, os.path.dirname(os.path.dirname(__file__)) + os.sep, *map(sysconfig.get_path, ["purelib", "stdlib"]))
-_JAX_FUNCTIONS = tuple(os.path.join(_JAX, "_src", part, "") for part in ("numpy", "scipy", "nn"))
+_LIBRARIES = (
+    _JAX,
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    *map(sysconfig.get_path, ["purelib", "stdlib"]),
+)
 
 
 def users_line(frames: Iterable[tuple[str, int]]) -> str:
@@ -27,8 +30,11 @@ def line_of(node: Node) -> str:
     return users_line((frame.file_name, frame.line_num) for frame in (node.site.frames if node.site else ()))
 
 
-def is_called_by_jax(node: Node) -> bool:
-    """Whether one of JAX's numerical functions made this call, rather than the user."""
-    files = (frame.file_name for frame in (node.site.frames if node.site else ()))
-    caller = next((f for f in files if not f.endswith(("custom_derivatives.py", "traceback_util.py"))), "")
-    return caller.startswith(_JAX_FUNCTIONS)
+def has_a_library_rule(node: Node) -> bool:
+    """Whether a function with a custom derivative, and its rules, are known to be a library's, and so never change."""
+    parts = [getattr(param, "jaxpr", param) for param in node.params.values()]
+    sources = [str(part.debug_info.func_filename) for part in parts if hasattr(part, "debug_info")]
+    # The wrappers in these two files may hold a rule of the user's.
+    return len(sources) > 1 and all(
+        file.startswith(_LIBRARIES) and not file.endswith(("custom_derivatives.py", "_ad.py")) for file in sources
+    )

@@ -14,7 +14,7 @@ from mlejax.data.datasets import Datasets
 from mlejax.likelihood import slips
 from mlejax.likelihood.density import Density
 from mlejax.likelihood.graph import CUSTOM_RULES, Graph, frozen, trace
-from mlejax.likelihood.source import is_called_by_jax
+from mlejax.likelihood.source import has_a_library_rule
 from mlejax.parameters.schema import Schema
 
 _densities = Cache(64)
@@ -41,7 +41,7 @@ class Traced(NamedTuple):
 
 
 def trace_density(formula: Formula, schema: Schema, datasets: Datasets) -> Traced:
-    if not jax.config.jax_enable_x64:
+    if jnp.result_type(float) != np.float64:
         raise RuntimeError("mlejax needs float64, but jax_enable_x64 has been turned off since it was imported.")
     sources = datasets.sources
     numeric = [i for i, source in enumerate(sources) if source.column.dtype is not None]
@@ -56,7 +56,9 @@ def trace_density(formula: Formula, schema: Schema, datasets: Datasets) -> Trace
             return [value.sum()]
         if formula.extra is None:
             return [_one_number(value, "The density")]
-        constants = dict(zip(datasets.constant_names, entries[len(sources) - len(datasets.constant_names) :], strict=True))
+        constants = dict(
+            zip(datasets.constant_names, entries[len(sources) - len(datasets.constant_names) :], strict=True)
+        )
         return [_one_number(value, "The density"), _as_numbers(formula.extra(params, constants)).sum()]
 
     examples = [jax.ShapeDtypeStruct(leaf.shape, np.float64) for leaf in schema.leaves]
@@ -105,7 +107,7 @@ def _one_number(value: jax.Array, what: str) -> jax.Array:
 
 def _custom_rules_key(graph: Graph, count: int) -> Hashable:
     """A graph does not show the user's own derivative rules, but the graph of its derivative does."""
-    if all(node.name not in CUSTOM_RULES or is_called_by_jax(node) for node in _callers(graph)):
+    if all(node.name not in CUSTOM_RULES or has_a_library_rule(node) for node in _callers(graph)):
         return None
     for differentiate in (jax.grad, jax.jacfwd):
         try:

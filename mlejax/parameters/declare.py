@@ -59,7 +59,7 @@ def ordered(value: ArrayLike, *, labels: Labels = None) -> Parameter:
 
 def positive_definite(value: ArrayLike, *, labels: Labels = None) -> Parameter:
     """A symmetric positive definite matrix, such as a covariance."""
-    diagonal = np.eye(*np.shape(value), dtype=bool) if np.ndim(value) == 2 else np.False_
+    diagonal = np.subtract(*np.indices(np.shape(value))) == 0 if np.ndim(value) == 2 else np.False_
     return _declare("positive_definite", value, np.where(diagonal, 0.0, -np.inf), np.inf, labels)
 
 

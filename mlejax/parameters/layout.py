@@ -80,6 +80,11 @@ class Layout:
             p.transform.push(u[:, p.coordinates], p.given(given), tangents[:, p.coordinates]) for p in self.pieces
         )
 
+    def covariance(self, u: np.ndarray, given: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+        """J V J', where J is the Jacobian. At a maximum this is the inverse information on the natural scale."""
+        product = self.push(u, given, self.push(u, given, covariance).mT)
+        return (product + product.mT) / 2
+
     def snap(self, values: np.ndarray, given: np.ndarray, at_bound: np.ndarray) -> np.ndarray:
         """Put elements that have all but reached a limit of their own exactly on it."""
         own_limit = np.zeros(self.schema.elements, bool)

@@ -24,7 +24,7 @@ class Starts(NamedTuple):
 class Batch(NamedTuple):
     """What starts may depend on. `align` puts values that are indexed by label in the order of the datasets."""
 
-    count: int
+    size: int
     dataset: Callable[[int], Any]
     align: Callable[[Any], Any]
     many: bool
@@ -63,7 +63,8 @@ def resolve_starts(params: Any, start: Any, fixed: Mapping[str, Any] | None, bat
     layout.tighten(given)
     # A start that held elements have made infeasible moves to the middle of what they leave.
     point = np.nan_to_num(layout.unconstrain(given[:, 0], given), nan=0.0, posinf=0.0, neginf=0.0)
-    return Starts(layout, *(np.broadcast_to(a, (batch.count, *a.shape[1:])) for a in (point, given, limits)), faults)
+    point, given, limits = (np.broadcast_to(a, (batch.size, *a.shape[1:])) for a in (point, given, limits))
+    return Starts(layout, point, given, limits, faults)
 
 
 def check_declaration(params: Any) -> None:
@@ -89,13 +90,13 @@ def assign(
         else:
             shape, where = (), _element_positions(schema, name, option)
         array = np.asarray(batch.align(value) if batch and not shape else value, np.float64)
-        if batch and batch.many and array.shape == (batch.count, *shape):
+        if batch and batch.many and array.shape == (batch.size, *shape):
             given = _for_each_dataset(given, batch)
-            given[:, 0, where] = array.reshape(batch.count, -1)
+            given[:, 0, where] = array.reshape(batch.size, -1)
         elif array.shape in (shape, ()):
             given[:, 0, where] = array.ravel()
         else:
-            each = f", or {(batch.count, *shape)} for one per dataset" if batch and batch.many else ""
+            each = f", or {(batch.size, *shape)} for one per dataset" if batch and batch.many else ""
             raise ValueError(f"{option}= gives {name} the shape {array.shape}, but it needs {shape}{each}.")
         assigned[where] = True
     return given, assigned
@@ -116,7 +117,7 @@ def _element_positions(schema: Schema, name: str, option: str) -> np.ndarray:
 
 
 def _for_each_dataset(given: np.ndarray, batch: Batch) -> np.ndarray:
-    return given if len(given) == batch.count else np.repeat(given, batch.count, axis=0)
+    return given if len(given) == batch.size else np.repeat(given, batch.size, axis=0)
 
 
 def _declared(params: Any, batch: Batch, faults: dict[int, str]) -> tuple[Schema, np.ndarray]:

@@ -237,7 +237,8 @@ class PositiveDefinite(Coupled):
         angles = xp.where(below, u[..., position], 0.0)
         partials, remainders = xp.tanh(angles) + np.eye(order), 1 / xp.cosh(angles)
 
-        length, columns = xp.ones_like(deviations), []
+        length = xp.ones_like(deviations)
+        columns: list[Any] = []
         for j in range(order):
             partial, remainder = partials[..., j], remainders[..., j]
             pinned = held[:, j] & (np.arange(order) > j)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlejax import trees
-from mlejax.inference.wald import natural_covariance
 from mlejax.parameters.layout import Layout
 from mlejax.runner.search import Search, same_level
 from mlejax.status import Ending, Verdict
@@ -60,8 +59,7 @@ def estimates_of(layout: Layout, given: np.ndarray, result: Search, with_cov: bo
     values = np.where(invalid[:, None], np.nan, _values(layout, given, found))
     cov, stderr = None, np.where(layout.fixed, 0.0, np.full(values.shape, np.nan))
     if with_cov:
-        cov = natural_covariance(layout, found.point, given, found.covariance)
-        cov[found.unknown[:, :, None] | found.unknown[:, None, :]] = np.nan
+        cov = np.where(found.unknown[:, :, None] | found.unknown[:, None, :], np.nan, found.covariance)
         cov[:, layout.fixed] = cov[:, :, layout.fixed] = 0.0
         stderr = np.sqrt(cov.diagonal(0, 1, 2))
     return Estimates(
@@ -74,7 +72,9 @@ def estimates_of(layout: Layout, given: np.ndarray, result: Search, with_cov: bo
         passed_over=result.passed_over,
         ending=found.ending,
         verdicts=np.where(layout.fixed, Verdict.FIXED, found.verdicts),
-        ridge=np.nan_to_num(found.ridge / np.abs(found.ridge).max(1, keepdims=True)) if found.ridge.any() else found.ridge,
+        ridge=np.nan_to_num(found.ridge / np.abs(found.ridge).max(1, keepdims=True))
+        if found.ridge.any()
+        else found.ridge,
     )
 
 
@@ -86,7 +86,7 @@ def optima_of(layout: Layout, given: np.ndarray, result: Search) -> Optima:
     values = _values(layout, given[owner], runs)
     reach = 1e-3 * (np.abs(values) + np.abs(values).mean(1, keepdims=True))
     if runs.covariance.size:
-        reach = np.sqrt(natural_covariance(layout, runs.point, given[owner], runs.covariance).diagonal(0, 1, 2)) / 10
+        reach = np.sqrt(runs.covariance.diagonal(0, 1, 2)) / 10
 
     leader, pending = np.zeros(len(owner), int), np.arange(len(owner))
     while pending.size:

@@ -184,7 +184,9 @@ def _message(record: Record, dataset: int) -> str:
     if finishing := estimates.finishing[dataset]:
         message += f" The optimiser stopped short of the tolerance, and {counted(finishing, 'Newton step')} followed."
     if passed_over := estimates.passed_over[dataset]:
-        message += f" Passed over: {counted(passed_over, 'higher run')} that ended on an unbounded spike or in rounding."
+        message += (
+            f" Passed over: {counted(passed_over, 'higher run')} that ended on an unbounded spike or in rounding."
+        )
     return message
 
 
@@ -251,14 +253,18 @@ class Fits(_Result):
     def labels(self) -> np.ndarray:
         """The groups' labels, which are tuples if there were several grouping columns. Without `by=`, the positions."""
         columns = list(self._key_columns().values())
-        labels = columns[0].view() if len(columns) == 1 else np.fromiter(zip(*(c.tolist() for c in columns), strict=True), object)
+        labels = (
+            columns[0].view()
+            if len(columns) == 1
+            else np.fromiter(zip(*(c.tolist() for c in columns), strict=True), object)
+        )
         labels.flags.writeable = False
         return labels
 
     def get(self, label: Any) -> Fit:
         """The `Fit` of the group with this label."""
         columns = self._key_columns().values()
-        parts = label if isinstance(label, tuple) and len(columns) > 1 else (label,)
+        parts = list(label) if isinstance(label, tuple) and len(columns) > 1 else [label]
         if len(parts) == len(columns):
             parts = [np.datetime64(p) if c.dtype.kind == "M" else p for c, p in zip(columns, parts, strict=True)]
             (matches,) = np.nonzero(np.all([c == part for c, part in zip(columns, parts, strict=True)], axis=0))
@@ -274,7 +280,9 @@ class Fits(_Result):
     def summary(self) -> tables.Summary:
         """The count of each status, and how each estimate is spread over the datasets that converged."""
         estimates = self._record.estimates
-        return tables.batch_summary(self._statuses, self.names, estimates.values[self.converged], estimates.stderr[self.converged])
+        return tables.batch_summary(
+            self._statuses, self.names, estimates.values[self.converged], estimates.stderr[self.converged]
+        )
 
     def to_frame(self, backend: str = "pandas") -> Any:
         """A row for each dataset: its keys, each estimate and standard error, and how the fit went.
@@ -286,7 +294,9 @@ class Fits(_Result):
         for i, name in enumerate(self.names):
             columns += [(name, estimates.values[:, i]), (f"{name}_stderr", estimates.stderr[:, i])]
         columns += [(name, getattr(self, name)) for name in ("loglik", "nobs", "aic", "bic", "converged")]
-        return tables.frame(tables.distinct([*columns, ("status", [status.value for status in self._statuses])]), backend)
+        return tables.frame(
+            tables.distinct([*columns, ("status", [status.value for status in self._statuses])]), backend
+        )
 
     def _key_columns(self) -> dict[str, np.ndarray]:
         return self._keys or {"dataset": np.arange(len(self))}

@@ -32,7 +32,9 @@ def fit_summary(
     header = ["", "estimate", "std. error", f"{50 - 50 * level:g}%", f"{50 + 50 * level:g}%", "verdict"]
     shown = zip(*(column[:_MOST_ROWS] for column in columns.values()), strict=True)
     rows = [[name, *(_number(x, numbers[1]) for x in numbers), verdict] for name, *numbers, verdict in shown]
-    figures = "   ".join(f"{name} {value:,}" if isinstance(value, int) else f"{name} {value:.4f}" for name, value in facts.items())
+    figures = "   ".join(
+        f"{name} {value:,}" if isinstance(value, int) else f"{name} {value:.4f}" for name, value in facts.items()
+    )
     notes = [f"The starts found {optima} distinct maxima: see .optima."] if optima > 1 else []
     return _summary([f"{status}. {message}", *notes, figures], header, rows, len(columns["name"]))
 
@@ -61,9 +63,7 @@ def _number(value: float, stderr: float) -> str:
 def _summary(lines: Sequence[str], header: list[str], rows: list[list[str]], total: int) -> Summary:
     footer = [f"and {total - len(rows):,} more: see .to_frame()"] if total > len(rows) else []
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    table = [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in [header, *rows]
-    ]
+    table = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in [header, *rows]]
     summary = Summary("\n".join([*(textwrap.fill(line, 100) for line in lines), "", *table, *footer]))
 
     def tags(tag: str, texts: Iterable[str]) -> str:

@@ -1,11 +1,11 @@
 """Take a start to a verdict: repair it if need be, solve, and diagnose."""
 
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mlejax import trees
-from mlejax.runner import draws
 from mlejax.runner.engine import Engine
 from mlejax.runner.methods import FirstOrder
 from mlejax.solvers.base import Outcome, Stop
@@ -31,35 +31,47 @@ class Strategy(NamedTuple):
 
 
 class Attempts(NamedTuple):
-    """`finishing` counts the Newton steps that followed an optimiser's."""
+    """`start` is where each run began, after any repair. `finishing` counts Newton steps after an optimiser's."""
 
     findings: Findings
+    start: np.ndarray
     concave: np.ndarray
     finishing: np.ndarray
 
 
-def attempt(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any = False, repair: bool = False) -> Attempts:
+Substitutes = Callable[[np.ndarray], Iterator[np.ndarray]]
+"""Given the runs whose starts are not finite, yields waves of candidates of shape [those runs, draws, coordinates]."""
+
+
+def attempt(
+    engine: Engine, starts: np.ndarray, strategy: Strategy, substitutes: Substitutes, relative: Any = False
+) -> Attempts:
+    result = _in_either_mode(engine, starts, strategy, np.broadcast_to(relative, len(starts)))
+    if (invalid := np.flatnonzero(result.findings.ending == Ending.INVALID)).size and engine.layout.size:
+        repaired = _repair(engine[invalid], starts[invalid], substitutes(invalid), strategy)
+        if (found := np.isfinite(repaired).all(1)).any():
+            again = _in_either_mode(engine[invalid[found]], repaired[found], strategy, np.zeros(found.sum(), bool))
+            trees.put(result, invalid[found], again)
+    return result
+
+
+def _in_either_mode(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: np.ndarray) -> Attempts:
+    """Runs that fail after meeting a NaN derivative are tried in forward mode, which `jnp.where` cannot spoil."""
     outcome = _solve(engine, starts, strategy, relative)
-    relative = np.broadcast_to(relative, len(starts))
-    undefined = outcome.undefined & (outcome.stop != Stop.CERTIFIED)
     result = _judge(engine, outcome, starts, strategy)
-
-    undefined &= result.findings.ending >= Ending.OUT_OF_STEPS
-    if undefined.any() and (forward := engine[undefined].forward()):
-        second = attempt(forward, starts[undefined], strategy, relative[undefined], repair)
-        better = second.findings.ending <= result.findings.ending[undefined]
-        trees.put(result, np.flatnonzero(undefined)[better], trees.take(second, better))
-
-    invalid = np.flatnonzero((result.findings.ending == Ending.INVALID) & repair)
-    if invalid.size:
-        repaired = _repair(engine[invalid], starts[invalid], strategy)
-        found = np.isfinite(repaired).all(1)
-        if found.any():
-            trees.put(result, invalid[found], attempt(engine[invalid[found]], repaired[found], strategy))
+    undefined = np.flatnonzero(outcome.undefined & (result.findings.ending >= Ending.OUT_OF_STEPS))
+    if undefined.size and strategy.hessian and (forward := engine[undefined].forward()):
+        second = _in_either_mode(forward, starts[undefined], strategy, relative[undefined])
+        better = second.findings.ending < result.findings.ending[undefined]
+        trees.put(result, undefined[better], trees.take(second, better))
     return result
 
 
 def _solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any) -> Outcome:
+    if not engine.layout.size:
+        value, count = engine.evaluate(starts, "value").value, len(starts)
+        stop, no = np.where(np.isfinite(value), Stop.CERTIFIED, Stop.NOT_FINITE), np.zeros(count, bool)
+        return Outcome(starts, value.copy(), np.zeros((count, 0, 0)), np.zeros(count, int), stop, no, no)
     if strategy.optimiser is None:
         return engine.maximise(starts, strategy.max_steps, relative=relative)
     observations = engine.job.observations[engine.dataset]
@@ -68,13 +80,15 @@ def _solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any
 
 def _judge(engine: Engine, outcome: Outcome, starts: np.ndarray, strategy: Strategy) -> Attempts:
     finishing = np.zeros(len(starts), int)
-    if strategy.optimiser is None:
-        return Attempts(diagnose(engine, outcome, starts, strategy.max_steps), outcome.concave, finishing)
+    if strategy.optimiser is None or not engine.layout.size:
+        return Attempts(
+            diagnose(engine, outcome, starts, strategy.max_steps), starts.copy(), outcome.concave, finishing
+        )
 
     size = engine.layout.size if strategy.hessian else 0
-    findings = as_solved(engine.layout, outcome._replace(covariance=np.zeros((len(starts), size, size))))
+    findings = as_solved(engine, outcome._replace(covariance=np.zeros((len(starts), size, size))))
     findings.ending[outcome.stop == Stop.CERTIFIED] = Ending.SCORE_ONLY
-    result = Attempts(findings, outcome.concave, finishing)
+    result = Attempts(findings, starts.copy(), outcome.concave, finishing)
     if not strategy.hessian:
         return result
 
@@ -90,18 +104,18 @@ def _judge(engine: Engine, outcome: Outcome, starts: np.ndarray, strategy: Strat
         gave_up = (outcome.stop[examined] != Stop.CERTIFIED) & (ending.stop == Stop.CERTIFIED)
         kept = ~(gave_up & (final.value > outcome.value[examined] + 2 * _NEAR))
         extra = np.where(outcome.stop[examined] == Stop.CERTIFIED, 0, final.steps)
-        finished = Attempts(final._replace(steps=outcome.steps[examined]), ending.concave, extra)
+        finished = Attempts(final._replace(steps=outcome.steps[examined]), starts[examined], ending.concave, extra)
         trees.put(result, np.flatnonzero(examined)[kept], trees.take(finished, kept))
     return result
 
 
-def _repair(engine: Engine, starts: np.ndarray, strategy: Strategy) -> np.ndarray:
-    """For each start, the best of the nearest candidates that have a finite likelihood and derivatives, or NaN."""
+def _repair(engine: Engine, starts: np.ndarray, waves: Iterator[np.ndarray], strategy: Strategy) -> np.ndarray:
+    """For each start, the best candidate in the first wave that has a finite likelihood and derivatives, or NaN."""
     repaired, pending = np.full_like(starts, np.nan), np.arange(len(starts))
     quantity = "second_order" if strategy.optimiser is None else "first_order"
-    for wave in trees.spans(draws.REPAIR_DRAWS, 16):
-        candidates = draws.repairs(engine.layout, starts[pending], strategy.seed, range(wave.start, wave.stop))
-        at = engine[np.repeat(pending, candidates.shape[1])].evaluate(np.vstack(list(candidates)), quantity)
+    for wave in waves:
+        candidates = wave[pending]
+        at = engine[np.repeat(pending, wave.shape[1])].evaluate(candidates.reshape(-1, wave.shape[2]), quantity)
         values = np.where(at.is_finite(), at.value, -np.inf).reshape(len(pending), -1)
         found = np.isfinite(values.max(1))
         repaired[pending[found]] = candidates[found, values[found].argmax(1)]

@@ -134,4 +134,6 @@ def _sum_over_tiles(
 
 
 def _entry(record: Any, index: jax.Array) -> Any:
-    return jax.tree.map(lambda array: lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False), record)
+    return jax.tree.map(
+        lambda array: lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False), record
+    )

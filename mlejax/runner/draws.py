@@ -1,12 +1,14 @@
 """Other starts. The k-th draw for a dataset depends on the seed, k and that dataset alone, never on the batch."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from mlejax.parameters.layout import Layout
 
-REPAIR_DRAWS = 128
+_REPAIR_DRAWS = 128
+_WAVE = 16
 
 
 class Landmarks(NamedTuple):
@@ -36,7 +38,7 @@ def restarts(layout: Layout, marks: Landmarks, seed: int, numbers: range) -> np.
             draw = around_end.draw(rng, 1.0 if number % 4 == 1 else 3.0)
         elif number % 4:
             scaled = np.where(marks.start != 0, marks.start * np.exp(z * (0.5 + 2 * width)), z * 10 ** (-3 * width))
-            draw = np.where(logarithmic, marks.start + z * (1 + 3 * width), scaled)
+            draw = np.where(logarithmic, marks.start * (number % 8 == 6) + z * (1 + 3 * width), scaled)
         else:
             size = np.maximum(own * 10 ** (2 * width - 1), reached.max(1, keepdims=True) * (number % 8 == 0))
             draw = np.where(logarithmic, marks.start + z + 5 * width, marks.start + z * size)
@@ -82,15 +84,24 @@ class _DataScale:
         return np.asarray(points)
 
 
-def repairs(layout: Layout, starts: np.ndarray, seed: int, numbers: range) -> np.ndarray:
-    """Candidates for a start at which the likelihood is not finite: close by at first, and then up to 1e16 away."""
-    sizes, draws = np.where(starts != 0, np.abs(starts), 1.0), []
-    for number in numbers:
-        rng = np.random.default_rng([seed, number, 1])
-        decades = 18 * (number / REPAIR_DRAWS) ** 1.5 - 1.5
-        z = rng.normal(size=layout.size)
+def repairs(layout: Layout, starts: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    """Candidates for starts at which the likelihood is not finite: close by at first, and then up to 1e16 away."""
+    sizes = np.where(starts != 0, np.abs(starts), 1.0)
+
+    def draw(number: int) -> np.ndarray:
+        decades = 18 * (number / _REPAIR_DRAWS) ** 1.5 - 1.5
+        z = np.random.default_rng([seed, number, 1]).normal(size=layout.size)
         z = (z, np.abs(z), -np.abs(z), z)[number % 4]
         # A start can be too large as well as too small.
         moved = starts + z * sizes * 10**decades if number % 4 < 3 else starts * 10 ** -max(decades, 0.3)
-        draws.append(np.where(layout.logarithmic, starts + z * (0.3 + 2 * max(decades + 1, 0)), moved))
-    return np.stack(draws, axis=1)
+        logs = starts * (number % 8 < 7) + z * (0.3 + 2 * max(decades + 1, 0))
+        return np.where(layout.logarithmic, logs, moved)
+
+    for first in range(0, _REPAIR_DRAWS, _WAVE):
+        yield np.stack([draw(number) for number in range(first, first + _WAVE)], axis=1)
+
+
+def retreats(draws: np.ndarray, safe: np.ndarray, runs: np.ndarray) -> Iterator[np.ndarray]:
+    """Candidates for restarts at which the likelihood is not finite: ever closer to a start at which it is."""
+    for shares in ([0.7, 0.5], [0.3, 0.1], [0.01, 0.001]):
+        yield safe[runs, None] + np.array(shares)[:, None] * (draws - safe)[runs, None]

@@ -75,14 +75,14 @@ class Engine:
         evaluation: Evaluation = jax.tree.map(np.transpose, unpack(sums.T, points.shape[1]))
         return evaluation
 
-    def maximise(self, points: np.ndarray, max_steps: Any, free: Any = True, relative: Any = False) -> Outcome:
-        """Newton's method from a point for each run."""
+    def maximise(self, points: np.ndarray, max_steps: Any, **per_run: Any) -> Outcome:
+        """Newton's method from a point for each run. `per_run` goes to `newton.init`."""
         logarithmic = self.layout.logarithmic & (self.view.basis is None)
         settings = newton.Settings(np.float64(self.tol), np.bool_(self.job.plan.polish), logarithmic[:, None])
-        return self.run(Newton(settings, points, max_steps, free, relative))
+        return self.run(Newton(settings, points, max_steps=max_steps, **per_run))
 
     def run(self, method: Method) -> Outcome:
-        """A chunk's last few runs wait to be pooled with those of other chunks, so that no one slow run holds a chunk."""
+        """A chunk's last few runs wait to be pooled with those of other chunks, so that no slow run holds up many."""
         pending, parked = np.arange(len(self.dataset)), None
         finished: list[tuple[np.ndarray, Outcome]] = []
         while len(pending):

@@ -37,15 +37,14 @@ def unpack(sums: Any, size: int) -> Evaluation:
 
 
 class Newton:
-    """`max_steps`, `free` and `relative` have an entry for each run, as `points` has."""
+    """`points` has a row for each run. So have the other arguments of `newton.init`, unless they are scalars."""
 
-    def __init__(self, settings: newton.Settings, points: np.ndarray, max_steps: Any, free: Any, relative: Any) -> None:
-        self._settings = settings
-        self._runs = (points, *np.broadcast_arrays(max_steps, relative, points[:, :1].T)[:2], np.broadcast_to(free, points.shape))
+    def __init__(self, settings: newton.Settings, points: np.ndarray, **per_run: Any) -> None:
+        self._settings, self._points, self._per_run = settings, points, per_run
 
     def begin(self, chunk: Chunk, runs: np.ndarray) -> newton.State:
-        points, max_steps, relative, free = self._runs
-        return newton.init(np.ascontiguousarray(points[runs].T), max_steps[0, runs], free[runs].T, relative[0, runs])
+        own = {name: value[runs].T if np.ndim(value) else value for name, value in self._per_run.items()}
+        return newton.init(np.ascontiguousarray(self._points[runs].T), **own)
 
     def advancer(self, chunk: Chunk, state: newton.State) -> Callable[[Any, np.ndarray], Any]:
         size, width = state.point.shape
@@ -63,7 +62,9 @@ def _newton_step(state: newton.State, sums: jax.Array, settings: newton.Settings
 class FirstOrder:
     """An optax optimiser. Its line search may call the objective, so the two are compiled together."""
 
-    def __init__(self, optimiser: Any, tol: float, points: np.ndarray, observations: np.ndarray, max_steps: int) -> None:
+    def __init__(
+        self, optimiser: Any, tol: float, points: np.ndarray, observations: np.ndarray, max_steps: int
+    ) -> None:
         import optax
 
         self._optimiser = optax.with_extra_args_support(optimiser)

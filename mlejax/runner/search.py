@@ -1,5 +1,6 @@
 """Restarts and retries: which starts each dataset gets, and which run gives its result."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from mlejax.runner.engine import Engine
 from mlejax.status import Ending
 from mlejax.verdicts.findings import Findings
 
-_RETRY_WAVES = (range(1, 5), range(5, 17), range(17, 49))
+_RETRY_WAVES = [range(1, 5), range(5, 17), range(17, 49)]
 
 
 class Search(NamedTuple):
@@ -25,25 +26,33 @@ class Search(NamedTuple):
 
 def search(engine: Engine, starts: np.ndarray, strategy: Strategy) -> Search:
     """`engine` has one run for each dataset."""
-    best = attempt(engine, starts, strategy, repair=True)
+    best = attempt(engine, starts, strategy, lambda runs: draws.repairs(engine.layout, starts[runs], strategy.seed))
+    starts = best.start.copy()
     first, asked = best.findings, strategy.restarts
     if asked is None:
         pending, waves = np.flatnonzero(_may_be_lost(best, strategy)), _RETRY_WAVES
     else:
-        pending, waves = np.flatnonzero((first.ending != Ending.INVALID) & (asked > 1)), (range(1, asked),)
+        pending, waves = (
+            np.flatnonzero((first.ending != Ending.INVALID) & (asked > 1) & (starts.size > 0)),
+            [range(1, asked)],
+        )
     runs, owner, passed_over = trees.take(best, pending), pending, np.zeros(len(starts), int)
     if not pending.size:
         return Search(best, passed_over, runs.findings, owner)
 
     troubled, marks = pending, _landmarks(engine[pending], starts[pending], runs.findings, strategy)
     for numbers in waves:
-        points = draws.restarts(engine.layout, trees.take(marks, np.searchsorted(troubled, pending)), strategy.seed, numbers)
+        points = draws.restarts(
+            engine.layout, trees.take(marks, np.searchsorted(troubled, pending)), strategy.seed, numbers
+        )
         # The first retry is the user's own start under the other scaling, which fails on different problems.
         rescaled = (np.array(numbers) == 1) & (asked is None)
         points[:, rescaled] = starts[pending, None]
         more = np.repeat(pending, len(numbers))
         relative = np.tile(rescaled | (np.array(numbers) % 3 == 0) & (asked is None), len(pending))
-        runs = trees.concatenate([runs, attempt(engine[more], points.reshape(len(more), -1), strategy, relative)])
+        points = points.reshape(len(more), -1)
+        retreats = partial(draws.retreats, points, starts[more])
+        runs = trees.concatenate([runs, attempt(engine[more], points, strategy, retreats, relative)])
         owner = np.concatenate([owner, more])
         chosen, passed_over[troubled] = _choose(runs.findings, owner)
         trees.put(best, troubled, trees.take(runs, chosen))
@@ -68,9 +77,12 @@ def _landmarks(engine: Engine, starts: np.ndarray, first: Findings, strategy: St
         spread = np.sqrt(np.maximum(engine.job.observations[engine.dataset], 1)[:, None] / curvature)
     else:
         spread = np.broadcast_to(np.abs(starts).mean(1, keepdims=True) + 0.1, starts.shape)
-    lost = ((first.ending == Ending.SPIKE) | (first.ending == Ending.UNBOUNDED))[:, None]
+    lost = (first.ending == Ending.UNBOUNDED)[:, None]
     end, spread = np.where(lost, starts, first.point), np.where(lost, np.abs(starts) + 1, spread)
-    return draws.Landmarks(starts, end, np.nan_to_num(spread, nan=np.inf, posinf=np.inf), engine.given)
+    # What has collapsed onto a spike, or run off into rounding error, says nothing of the scale of the data.
+    astray = engine.layout.logarithmic & (np.abs(end - starts) > 15) | (spread < 1e-12 * np.abs(end))
+    astray = astray & (first.ending == Ending.SPIKE)[:, None] | (first.ending == Ending.ROUNDING)[:, None]
+    return draws.Landmarks(starts, end, np.where(astray | np.isnan(spread), np.inf, spread), engine.given)
 
 
 def same_level(a: np.ndarray, b: np.ndarray, noise: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -43,7 +43,11 @@ class Session:
         if len(items) < 2 or workers < 2:
             return [function(item) for item in items]
         self._pool = self._pool or ThreadPoolExecutor(workers, thread_name_prefix="mlejax")
-        return list(self._pool.map(function, items))
+        futures = [self._pool.submit(function, item) for item in items]
+        # A wait without a timeout is deaf to Ctrl-C on Windows, and wherever the signal reaches another thread.
+        while wait(futures, timeout=0.2).not_done:
+            pass
+        return [future.result() for future in futures]
 
     def check(self) -> None:
         """Called between compiled calls, so that a thread stops soon after the call that started it has."""

@@ -31,7 +31,7 @@ class Evaluation(NamedTuple):
 
     def is_finite(self) -> np.ndarray:
         """For NumPy arrays with the runs on the first axis."""
-        total = self.value + self.score.sum(1) + (0 if self.information is None else self.information.sum((1, 2)))
+        total = self.value + self.score.sum(-1) + (0 if self.information is None else self.information.sum((-2, -1)))
         return np.asarray(np.isfinite(total))
 
 
@@ -56,7 +56,14 @@ def tolerance(tol: Any, magnitude: Any) -> Any:
     return magnitude.__array_namespace__().maximum(tol, 2 * EPS * magnitude)
 
 
-def iterate(advance: Callable[[State, np.ndarray], State], state: State, stragglers: int, tick: Callable[[], None]) -> State:
+def resolution(point: Any, curvature: Any) -> Any:
+    """The gain that may be out of reach because the coordinates, on the first axis, have only so many digits."""
+    return (curvature * (EPS * point) ** 2).sum(0)
+
+
+def iterate(
+    advance: Callable[[State, np.ndarray], State], state: State, stragglers: int, tick: Callable[[], None]
+) -> State:
     """Advance until no more than `stragglers` lanes are running.
 
     The loop is in Python and each pass is compiled. So the solver is compiled once for all densities, finished lanes

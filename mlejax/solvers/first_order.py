@@ -40,7 +40,9 @@ class State(NamedTuple):
 def init(optimiser: Any, point: jax.Array, observations: jax.Array, max_steps: jax.Array) -> State:
     zero = jnp.zeros((), int)
     value = jnp.full((), -np.inf, float)
-    state = State(point, optimiser.init(point), point, 0 * point, point, value, observations, zero - 1, max_steps, zero, zero)
+    state = State(
+        point, optimiser.init(point), point, 0 * point, point, value, observations, zero - 1, max_steps, zero, zero
+    )
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
 
 

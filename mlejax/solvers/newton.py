@@ -10,16 +10,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mlejax.solvers.base import EPS, Evaluation, Outcome, Stop, tolerance
+from mlejax.solvers.base import EPS, Evaluation, Outcome, Stop, resolution, tolerance
 from mlejax.solvers.linalg import diagonal, dot, identity, times
 from mlejax.solvers.trust_region import propose
 
+DRIFT_FLOOR = 1e-5
+"""On the way to infinity, rounding error can grow as the gain shrinks. A run pauses here, before it is swamped."""
 _SMALL_GAIN = 1e-4
-_IDLE_STEPS = 4
+_IDLE_STEPS = 40
 _LARGEST_INFLATION = 1e9
 _LONGEST_LOG_STEP = 4.0
-import os
-_DECAY=float(os.environ.get("DECAY",0.7)); _R0=float(os.environ.get("R0",1)); _GROW=float(os.environ.get("GROW",3))
+_SCALE_MEMORY = 0.7
+_FIRST_RADIUS = 1.0
+_GROWTH = 3.0
 
 
 class Settings(NamedTuple):
@@ -45,6 +48,8 @@ class State(NamedTuple):
     free: Any
     relative: Any
     """Whether to scale by the coordinates' own sizes, rather than by the curvature."""
+    floor: Any
+    """The gain, as a share of the magnitude, below which a run halts if its curvature has not settled."""
     steps: Any
     max_steps: Any
     idle: Any
@@ -53,7 +58,7 @@ class State(NamedTuple):
     undefined: Any
 
 
-def init(point: np.ndarray, max_steps: Any, free: Any = True, relative: Any = False) -> State:
+def init(point: np.ndarray, max_steps: Any, free: Any = True, relative: Any = False, floor: Any = DRIFT_FLOOR) -> State:
     size, lanes = point.shape
 
     def each(value: Any, *shape: int) -> np.ndarray:
@@ -72,6 +77,7 @@ def init(point: np.ndarray, max_steps: Any, free: Any = True, relative: Any = Fa
         scale=at.score,
         free=each(free, size),
         relative=each(relative),
+        floor=each(floor),
         steps=each(-1),
         max_steps=each(max_steps),
         idle=each(0),
@@ -90,7 +96,7 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     first, running = state.steps < 0, state.stop == Stop.RUNNING
     new = _restricted(new, state.free)
     finite = jnp.isfinite(new.value + new.score.sum(0) + new.information.sum((0, 1)))
-    ratio, is_noisy = _gain_ratio(state, new, settings.tol)
+    ratio = _gain_ratio(state, new, settings.tol)
     accepted = finite & (first | (ratio > 1e-3))
     point, at = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), (state.trial, new), (state.point, state.at))
 
@@ -105,7 +111,8 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     move, covariance = proposal.step / metric, proposal.inverse / outer
     predicted = dot(move, at.score - times(at.information, move) / 2)
 
-    tol = tolerance(settings.tol, at.magnitude)
+    granularity = resolution(point, curvature)
+    tol = tolerance(settings.tol, at.magnitude) + jnp.minimum(granularity, 1e-6)
     newton_step = times(covariance, at.score)
     gain_left = dot(newton_step, at.score) / 2
     variances = diagonal(covariance)
@@ -117,12 +124,15 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
         & steady
         & (gain_left <= tol)
         & (~settings.polish | (state.predicted <= tol) | (gain_left <= tol**2))
+        & (variances * settings.logarithmic < 100).all(0)
         & (variances * curvature < _LARGEST_INFLATION).all(0)
         & (jnp.abs(newton_step) * settings.logarithmic < 1e5 * jnp.maximum(settings.tol, 1e-10)).all(0)
-        & (EPS * at.magnitude + dot(curvature, (EPS * point) ** 2) < 1e-6)
+        & (EPS * at.magnitude + granularity < 1e-6)
     )
-    idle = jnp.where(predicted > tol, 0, state.idle + 1)
-    halted = (idle >= _IDLE_STEPS) | (is_noisy & ~steady) | (~accepted & (point + move == point).all(0))
+    # A run halts after many steps that gain little, or a few that gain nothing.
+    idle = jnp.where(predicted <= tol, state.idle + 10, jnp.where(predicted < 1e-7 * at.magnitude, state.idle + 1, 0))
+    drifting = accepted & state.is_newton & ~steady & (state.predicted < state.floor * at.magnitude)
+    halted = (idle >= _IDLE_STEPS) | drifting | (~accepted & (point + move == point).all(0))
     stop = jnp.select(
         [first & ~finite, certified, halted, state.steps + 1 >= state.max_steps],
         [int(code) for code in (Stop.NOT_FINITE, Stop.CERTIFIED, Stop.HALTED, Stop.OUT_OF_STEPS)],
@@ -154,8 +164,8 @@ def _restricted(new: Evaluation, free: jax.Array) -> Evaluation:
     return new._replace(score=jnp.where(free, new.score, 0.0), information=information)
 
 
-def _gain_ratio(state: State, new: Evaluation, tol: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The actual gain over the predicted one, and whether rounding has begun to swamp it."""
+def _gain_ratio(state: State, new: Evaluation, tol: jax.Array) -> jax.Array:
+    """The actual gain over the predicted one."""
     old, move = state.at, state.trial - state.point
     by_value = new.value - old.value
     # Integrating the score along the step (Hermite's rule) measures a small gain that rounding would hide.
@@ -164,21 +174,26 @@ def _gain_ratio(state: State, new: Evaluation, tol: jax.Array) -> tuple[jax.Arra
     small = state.predicted < _SMALL_GAIN + noise
     smooth = (jnp.abs(by_score / state.predicted - 1) < 0.5) | (state.predicted < 10 * noise)
     trust_score = small & smooth & (jnp.abs(by_value - by_score) < 1e-3 + 100 * noise)
-    is_noisy = small & state.is_newton & (jnp.abs(by_value - by_score) > 0.03 * state.predicted + 10 * noise)
     ratio = jnp.where(trust_score, by_score, by_value) / state.predicted
-    return jnp.where(trust_score & (state.predicted < 1e-3 * noise), 1.0, ratio), is_noisy
+    return jnp.where(trust_score & (state.predicted < 1e-3 * noise), 1.0, ratio)
 
 
 def _scale(state: State, point: jax.Array, curvature: jax.Array, accepted: jax.Array, logarithmic: Any) -> jax.Array:
     """The reciprocal of each coordinate's natural unit: a slowly fading maximum of its root curvature."""
     by_size = 1 / jnp.where(logarithmic | (point == 0), 1.0, jnp.abs(point))
-    by_curvature = jnp.maximum(jnp.sqrt(curvature), state.scale * jnp.where(accepted & (curvature > 0), _DECAY, 1.0))
+    by_curvature = jnp.maximum(
+        jnp.sqrt(curvature), state.scale * jnp.where(accepted & (curvature > 0), _SCALE_MEMORY, 1.0)
+    )
     by_curvature = jnp.where(by_curvature > 1e-100, by_curvature, by_size)
-    return jnp.where(state.relative, jnp.minimum(by_size, jnp.where(state.steps < 0, jnp.inf, 2 * state.scale)), by_curvature)
+    return jnp.where(
+        state.relative, jnp.minimum(by_size, jnp.where(state.steps < 0, jnp.inf, 2 * state.scale)), by_curvature
+    )
 
 
 def _radius(state: State, ratio: jax.Array, scaled_score: jax.Array) -> jax.Array:
-    initial = jnp.where(state.relative, 0.5, _R0 * jnp.maximum(jnp.sqrt(dot(scaled_score, scaled_score)), 1.0))
+    initial = jnp.where(
+        state.relative, 0.5, _FIRST_RADIUS * jnp.maximum(jnp.sqrt(dot(scaled_score, scaled_score)), 1.0)
+    )
     shrunk = state.length * jnp.where(ratio > -1, 0.5, jnp.where(ratio > -100, 0.25, 0.1))
-    grown = jnp.where(ratio > 0.75, jnp.maximum(state.radius, _GROW * state.length), state.radius)
+    grown = jnp.where(ratio > 0.75, jnp.maximum(state.radius, _GROWTH * state.length), state.radius)
     return jnp.clip(jnp.where(state.steps < 0, initial, jnp.where(ratio > 0.25, grown, shrunk)), 1e-100, 1e100)

@@ -6,7 +6,7 @@ import numpy as np
 
 from mlejax import trees
 from mlejax.solvers.base import EPS, Evaluation
-from mlejax.verdicts.findings import Runs
+from mlejax.verdicts.findings import Runs, evaluate_around
 
 _WEAK = 1e-9
 """An eigenvalue of the scaled information below this has lost half its digits, and is measured again."""
@@ -39,9 +39,10 @@ class Curvature(NamedTuple):
     def newton_step(self) -> np.ndarray:
         return np.asarray((self.basis @ (self.slope * self.variances)[:, :, None])[:, :, 0])
 
-    @property
-    def covariance(self) -> np.ndarray:
-        return np.asarray((self.basis * self.variances[:, None, :]) @ self.basis.mT)
+    def natural_covariance(self, jacobian: np.ndarray) -> np.ndarray:
+        """Carrying the directions over first keeps one huge variance from swamping the rest."""
+        root = jacobian @ self.basis * np.sqrt(self.variances)[:, None, :]
+        return root @ root.mT
 
     @property
     def convex(self) -> np.ndarray:
@@ -96,8 +97,7 @@ def _bends_the_score(
     """Whether a step in each direction changes the score as its curvature predicts. Rounding error does not."""
     steps = _TEST_STEPS / np.sqrt(np.abs(curvature))[:, None]
     trials = points[:, None] + steps[:, :, None] * direction[:, None]
-    scores = runs[np.repeat(np.arange(len(points)), len(_TEST_STEPS))].evaluate(np.vstack(list(trials))).score
-    change = (scores.reshape(trials.shape) * direction[:, None]).sum(2) - slope[:, None]
+    change = (evaluate_around(runs, trials).score * direction[:, None]).sum(2) - slope[:, None]
     return np.asarray((np.abs(change / (steps * curvature[:, None]) + 1) < 0.25).any(1))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from mlejax import trees
 from mlejax.solvers.base import Outcome, Stop
 from mlejax.status import Ending, Verdict
-from mlejax.verdicts.findings import Findings, Runs, elements_moved_by, ending_of
+from mlejax.verdicts.findings import Findings, Runs, elements_moved_by, ending_of, evaluate_around
 
 _BARRIER_SHARE = 0.1
 _STEPS_PER_STAGE = 200
@@ -27,7 +27,7 @@ def judge_edges(
 
     def solve(point: np.ndarray, width: np.ndarray, barrier: np.ndarray) -> tuple[Outcome, np.ndarray]:
         stage = smoothed(width, barrier)
-        outcome = stage.maximise(point, _STEPS_PER_STAGE)
+        outcome = stage.maximise(point, _STEPS_PER_STAGE, floor=0.0)
         steps[:] += outcome.steps
         return outcome, np.abs(stage.evaluate(outcome.point).information.diagonal(0, 1, 2))
 
@@ -51,7 +51,7 @@ def judge_edges(
     point, value = limit.point, runs.evaluate(limit.point).value
     agrees = np.abs(value - limit.value) < 1e-3
     for width in (fine / 100, fine / 1e4):
-        closer = smoothed(width, width).maximise(point, _STEPS_PER_STAGE).point
+        closer = smoothed(width, width).maximise(point, _STEPS_PER_STAGE, floor=0.0).point
         higher = runs.evaluate(closer).value
         point, value = np.where((higher >= value)[:, None], closer, point), np.fmax(higher, value)
 
@@ -74,6 +74,5 @@ def _off_the_edge(runs: Runs, points: np.ndarray, starts: np.ndarray) -> np.ndar
     jitters = 1e-7 * np.random.default_rng(0).normal(size=(7, size)) * np.maximum(np.abs(points), 1e-3)[:, None]
     moves = np.concatenate([1e-3 * (starts - points)[:, None], jitters, -jitters, 0 * points[:, None]], axis=1)
     trials = points[:, None] + moves
-    at = runs[np.repeat(np.arange(count), moves.shape[1])].evaluate(trials.reshape(-1, size))
-    inside = at.is_finite().reshape(count, -1)
+    inside = evaluate_around(runs, trials).is_finite()
     return np.asarray(trials[np.arange(count), inside.argmax(1)])

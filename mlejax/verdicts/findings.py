@@ -26,11 +26,11 @@ class Runs(Protocol):
     def rotated(self, origin: np.ndarray, basis: np.ndarray) -> "Runs": ...
     def smoothed(self, width: np.ndarray, barrier: np.ndarray) -> "Runs": ...
     def evaluate(self, points: np.ndarray) -> Evaluation: ...
-    def maximise(self, points: np.ndarray, max_steps: Any, free: Any = True) -> Outcome: ...
+    def maximise(self, points: np.ndarray, max_steps: Any, **per_run: Any) -> Outcome: ...
 
 
 class Findings(NamedTuple):
-    """The judgement of each run. `point` and `covariance` are in free coordinates, the last four by element."""
+    """The judgement of each run. `point` is in free coordinates, and the rest on the natural scale."""
 
     point: np.ndarray
     value: np.ndarray
@@ -49,16 +49,19 @@ class Findings(NamedTuple):
     """A direction in which the likelihood is flat, or zeros."""
 
 
-def as_solved(layout: Layout, outcome: Outcome) -> Findings:
+def as_solved(runs: Runs, outcome: Outcome) -> Findings:
     """What can be said from the solver's own account."""
     endings = np.zeros(len(Stop), np.int8)
     endings[[Stop.HALTED, Stop.OUT_OF_STEPS, Stop.NOT_FINITE]] = Ending.STALLED, Ending.OUT_OF_STEPS, Ending.INVALID
-    shape = (len(outcome.value), layout.schema.elements)
+    shape = (len(outcome.value), runs.layout.schema.elements)
+    formed = outcome.covariance.shape[1] == runs.layout.size
     return Findings(
         point=outcome.point.copy(),
         value=outcome.value.copy(),
         noise=np.zeros(shape[0]),
-        covariance=outcome.covariance.copy(),
+        covariance=runs.layout.covariance(outcome.point, runs.given, outcome.covariance)
+        if formed
+        else outcome.covariance,
         steps=outcome.steps.copy(),
         ending=endings[outcome.stop],
         verdicts=np.full(shape, Verdict.INTERIOR, np.int8),
@@ -73,6 +76,13 @@ def ending_of(verdicts: np.ndarray) -> np.ndarray:
     worst_first = (Verdict.DIVERGING, Verdict.UNIDENTIFIED, Verdict.AT_BOUND)
     endings = [Ending.FINITE_SUPREMUM, Ending.FLAT, Ending.BOUNDARY]
     return np.select([(verdicts == verdict).any(1) for verdict in worst_first], endings, Ending.MAXIMUM)
+
+
+def evaluate_around(runs: Runs, trials: np.ndarray) -> Evaluation:
+    """The objective at points of shape [runs, trials, coordinates]."""
+    count, each, size = trials.shape
+    flat = runs[np.repeat(np.arange(count), each)].evaluate(trials.reshape(-1, size))
+    return Evaluation(*(field.reshape(count, each, *field.shape[1:]) for field in flat))
 
 
 def jacobian(runs: Runs, points: np.ndarray) -> np.ndarray:

@@ -10,7 +10,9 @@ from mlejax.status import Verdict
 from mlejax.verdicts.curvature import Curvature, analyse
 from mlejax.verdicts.findings import Findings, Runs, ending_of, jacobian
 
-_UNSETTLED = np.log(1.25)
+# Changes over that step, as logarithms. On an exponential approach both the variance and the margin change by 1.
+_UNSETTLED = 0.2
+_GROWING = 0.6
 _INVOLVED = 1e-7
 
 
@@ -21,7 +23,8 @@ def judge_level(runs: Runs, found: Findings, starts: np.ndarray, shape: Curvatur
     before = points - shape.newton_step
     slopes = jacobian(runs, points)
     earlier = analyse(runs, before, runs.evaluate(before))
-    growth = np.log(_variances(slopes, shape) / _variances(jacobian(runs, before), earlier))
+    covariance = shape.natural_covariance(slopes)
+    growth = np.log(covariance.diagonal(0, 1, 2) / earlier.natural_covariance(jacobian(runs, before)).diagonal(0, 1, 2))
     values = layout.constrain(points, given)
     travelled = np.abs(values - layout.constrain(starts, given))
     is_moving = np.abs(values - layout.constrain(before, given)) > 5e-3 * travelled
@@ -38,8 +41,10 @@ def judge_level(runs: Runs, found: Findings, starts: np.ndarray, shape: Curvatur
     escaping = np.abs(parts(escape[:, :, None])[:, :, 0]) > 1e-3
 
     margin = layout.log_margin(points, given)
-    at_bound = (margin < layout.log_margin(before, given) - 0.05) | (layout.log_margin(points + escape / 4, given) < margin - 1)
-    diverging = escaping | (growth > _UNSETTLED) & is_moving & ~in_flat
+    at_bound = (margin < layout.log_margin(before, given) - _UNSETTLED) | (
+        layout.log_margin(points + escape / 4, given) < margin - 1
+    )
+    diverging = escaping | (growth > _GROWING) & is_moving & ~in_flat
     unidentified = in_flat | (np.abs(growth) > _UNSETTLED)
     verdicts = np.select(
         [layout.fixed[None], at_bound, diverging, unidentified],
@@ -51,14 +56,10 @@ def judge_level(runs: Runs, found: Findings, starts: np.ndarray, shape: Curvatur
     still_rising = (verdicts == Verdict.DIVERGING).any(1) | at_bound.any(1)
     return found._replace(
         value=found.value + np.where(still_rising, 2 * shape.gain_left, 0.0),
-        covariance=shape.covariance,
+        covariance=covariance,
         ending=ending_of(verdicts),
         verdicts=verdicts,
         unknown=verdicts != Verdict.INTERIOR,
         on_limit=verdicts == Verdict.AT_BOUND,
         ridge=np.where(np.abs(first_flat) > _INVOLVED, first_flat * unit, 0.0),
     )
-
-
-def _variances(slopes: np.ndarray, shape: Curvature) -> np.ndarray:
-    return np.asarray(((slopes @ shape.basis) ** 2 * shape.variances[:, None, :]).sum(2))

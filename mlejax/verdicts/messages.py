@@ -32,7 +32,7 @@ _OPENINGS = {
     ),
     Ending.ROUNDING: (
         "Stopped after {steps} where rounding error swamps the log-likelihood. Try a start= of more moderate size, "
-        "or write the density so that large terms do not cancel."
+        "write the density so that large terms do not cancel, or run model.check(data) to test its derivatives."
     ),
 }
 _VERDICTS = {
@@ -54,16 +54,16 @@ def describe(ending: Ending, steps: int, names: Sequence[str], verdicts: np.ndar
     if ending == Ending.MAXIMUM and (verdicts == Verdict.KINK).any():
         sentences = [f"Converged in {counted(steps, 'step')}: the log-likelihood falls in every direction."]
     for verdict, template in _VERDICTS.items():
-        if involved := [names[i] for i in np.flatnonzero(verdicts == verdict)]:
+        if involved := [names[i] for i in np.flatnonzero(verdicts == verdict).tolist()]:
             if ending in (Ending.SPIKE, Ending.UNBOUNDED):
                 template = "{names} {is_} diverging."
             verb = "is" if len(involved) == 1 else "are"
-            sentences.insert(len(sentences), template.format(names=listing(involved), is_=verb, ridge=_ridge(names, ridge)))
+            sentences.append(template.format(names=listing(involved), is_=verb, ridge=_ridge(names, ridge)))
     return " ".join(sentences)
 
 
 def _ridge(names: Sequence[str], direction: np.ndarray) -> str:
-    (involved,) = np.nonzero(direction)
+    involved = np.flatnonzero(direction).tolist()
     if not 1 < len(involved) <= 8:
         return ": the log-likelihood is flat"
     ratios = ", ".join(f"{ratio:.4g}" for ratio in direction[involved] / direction[involved[0]])

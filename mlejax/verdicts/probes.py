@@ -8,7 +8,8 @@ from mlejax.solvers.base import Evaluation
 from mlejax.verdicts.curvature import Curvature
 from mlejax.verdicts.findings import Runs
 
-_REACHES = np.array([1e-6, 1e-4, 1e-2, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0, 2.0])
+_REACHES = np.array([1e-6, 1e-4, 1e-2, 0.1, 0.25, 0.5, 0.75, 1.0, 2.0])
+_ZOOMS = 3
 _MOST_DIRECTIONS = 12
 
 
@@ -23,25 +24,42 @@ class Survey(NamedTuple):
     sloped: np.ndarray
 
 
-def survey(runs: Runs, points: np.ndarray, starts: np.ndarray, at: Evaluation, shape: Curvature, level: np.ndarray) -> Survey:
+def survey(
+    runs: Runs, points: np.ndarray, starts: np.ndarray, at: Evaluation, shape: Curvature, level: np.ndarray
+) -> Survey:
     """Changes in the log-likelihood of less than `level` do not count."""
     result = Survey(np.full_like(points, np.nan), np.zeros_like(points), np.zeros(len(points), bool))
     run, directions, is_flat = _directions(runs, points, starts, shape)
     if not run.size:
         return result
 
-    reaches = np.stack([_REACHES, -_REACHES])
-    trials = points[run, None, None] + reaches[:, :, None] * directions[:, None, None]
-    values = runs[np.repeat(run, reaches.size)].evaluate(trials.reshape(-1, points.shape[1])).value
-    gains = values.reshape(len(run), *reaches.shape) - at.value[run, None, None]
-    gains = gains / level[run, None, None]
+    # From here on each direction and its opposite are separate rays.
+    owner, rays = np.repeat(run, 2), np.stack([directions, -directions], axis=1).reshape(-1, points.shape[1])
+    best = np.ones(len(points))
 
-    credible = np.where(np.isfinite(gains), gains, -np.inf).reshape(len(run), -1)
-    best = credible.max(1)
-    rising = np.argsort(best, kind="stable")[np.sort(best) > 1]
-    result.better[run[rising]] = trials.reshape(len(run), reaches.size, -1)[rising, credible[rising].argmax(1)]
+    def gains_along(ray: np.ndarray, reaches: np.ndarray) -> np.ndarray:
+        """In units of `level`. The best point yet of each run is kept."""
+        each = np.repeat(owner[ray], reaches.shape[1])
+        trials = points[each] + (reaches[:, :, None] * rays[ray, None]).reshape(len(each), -1)
+        gains = (runs[each].evaluate(trials).value - at.value[each]) / level[each]
+        rising = np.flatnonzero(np.isfinite(gains) & (gains > best[each]))
+        rising = rising[np.argsort(gains[rising], kind="stable")]
+        result.better[each[rising]], best[each[rising]] = trials[rising], gains[rising]
+        return gains.reshape(reaches.shape)
 
-    falls = (gains < -1e3).any(2)
+    ray, reaches = np.arange(len(rays)), np.tile(_REACHES, (len(rays), 1))
+    gains = closer = gains_along(ray, reaches)
+    # Where a plateau ends in a fall, a rise may lie just before it.
+    for _ in range(_ZOOMS):
+        end = (~(closer > -1)).argmax(1)
+        zoom = np.flatnonzero((reaches[np.arange(len(ray)), end - 1] > 0.05) & (end > 0) & (best[owner[ray]] == 1))
+        if not zoom.size:
+            break
+        ray, reaches = ray[zoom], np.linspace(reaches[zoom, end[zoom] - 1], reaches[zoom, end[zoom]], 10, axis=1)
+        closer = gains_along(ray, reaches)
+
+    gains = gains.reshape(len(run), 2, -1)
+    falls = np.asarray((gains < -1e3).any(2))
     stays = ~(np.abs(gains) > 1e3).any(2) & np.isfinite(gains[:, :, _REACHES == 0.25]).all(2)
     side = is_flat * ((stays[:, 0] & falls[:, 1]).astype(int) - (stays[:, 1] & falls[:, 0]))
     np.add.at(result.escape, run, side[:, None] * directions)

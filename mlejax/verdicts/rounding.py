@@ -1,25 +1,39 @@
 """Measure the rounding error of a log-likelihood, and recognise runs that ended at the limits of floating point."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mlejax import trees
 from mlejax.solvers.base import EPS, Evaluation, Stop
 from mlejax.status import Ending, Verdict
-from mlejax.verdicts.findings import Findings, Runs, elements_moved_by, jacobian
+from mlejax.verdicts.findings import Findings, Runs, elements_moved_by, evaluate_around, jacobian
 
-_JITTERS = 4
+_JITTERS = np.array([1e-13, 1e-12, 1e-10, 1e-8, 1e-5])
 _ENORMOUS = 1e15
 
 
-def measure_noise(runs: Runs, points: np.ndarray, at: Evaluation) -> np.ndarray:
-    """How far the value strays from its quadratic model over steps that change only the last few digits."""
-    count, size = points.shape
-    sizes = np.maximum(np.abs(points), runs.layout.logarithmic)
-    moves = (points[:, None] + sizes[:, None] * np.random.default_rng(0).normal(0, 1e-13, (_JITTERS, size))) - points[:, None]
-    values = runs[np.repeat(np.arange(count), _JITTERS)].evaluate((points[:, None] + moves).reshape(-1, size)).value
-    expected = (moves * (at.score[:, None] - moves @ at.information / 2)).sum(2)
-    errors = np.abs(values.reshape(count, _JITTERS) - at.value[:, None] - expected)
-    return np.asarray(np.maximum(np.where(np.isfinite(errors), errors, 0.0).max(1), EPS * at.magnitude))
+class Noise(NamedTuple):
+    """The rounding error of the value, and that of the information's diagonal as a share of itself."""
+
+    value: np.ndarray
+    curvature: np.ndarray
+
+
+def measure_noise(runs: Runs, points: np.ndarray, at: Evaluation) -> Noise:
+    """Take steps too small to matter, and see how far the changes stray from what the derivatives say."""
+    curvature = np.abs(at.information.diagonal(0, 1, 2))[:, None]
+    sizes = np.maximum(np.abs(points), runs.layout.logarithmic)[:, None]
+    lengths = np.clip(1e-5 / np.sqrt(curvature), 1e-15 * sizes, _JITTERS[:, None] * sizes)
+    trials = points[:, None] + lengths * np.random.default_rng(0).normal(size=lengths.shape[1:])
+    near, moves = evaluate_around(runs, trials), trials - points[:, None]
+    # Across a kink the change lies anywhere between what the two ends' scores say.
+    ends = np.stack([(near.score * moves).sum(2), (at.score[:, None] * moves).sum(2)])
+    change = near.value - at.value[:, None]
+    value = np.abs(change - np.clip(change, ends.min(0), ends.max(0)))
+    shares = np.abs(np.abs(near.information.diagonal(0, 2, 3)) / curvature - 1)[:, _JITTERS < 1e-6]
+    value, shares = (np.where(np.isfinite(array), array, 0.0) for array in (value, shares))
+    return Noise(np.maximum(value.max(1), EPS * at.magnitude), shares.max((1, 2)))
 
 
 def runaways(runs: Runs, points: np.ndarray, starts: np.ndarray, at: Evaluation) -> np.ndarray:
@@ -46,12 +60,14 @@ def judge_unbounded(runs: Runs, found: Findings, starts: np.ndarray, runaway: np
     collapsed = logarithmic & (np.abs(found.point - starts) > 15)
     named = np.where(collapsed.any(1, keepdims=True) & (found.value < _ENORMOUS)[:, None], collapsed, runaway)
     held = runaway | collapsed
-    rest = runs.maximise(found.point, max_steps, free=~held)
+    rest = runs.maximise(found.point, max_steps, free=~held, floor=0.0)
     settled = rest.stop == Stop.CERTIFIED
     trees.put((found.point, found.value), settled, trees.take((rest.point, rest.value), settled))
     escaped = (runaway & ~logarithmic & (np.abs(found.point) > 1e30)).any(1)
     return found._replace(
-        covariance=np.where(held[:, :, None] | held[:, None, :], 0.0, rest.covariance),
+        covariance=runs.layout.covariance(
+            found.point, runs.given, rest.covariance * ~(held[:, :, None] | held[:, None])
+        ),
         ending=np.where(escaped | (found.value > _ENORMOUS), Ending.UNBOUNDED, Ending.SPIKE),
         verdicts=np.where(elements_moved_by(runs, found.point, named), Verdict.DIVERGING, Verdict.INTERIOR),
         unknown=elements_moved_by(runs, found.point, held) | ~settled[:, None],
