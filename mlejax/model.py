@@ -192,6 +192,6 @@ class Model:
             job = problem.parts[0].job(Layout.natural(schema), given, Session(), hessian=quantity == "second_order")
             engine = Engine(job, np.arange(1), Options.tol)
             at = engine.evaluate(given[:, 0], quantity)
-            if np.isfinite(at.value).all() and not at.is_finite().all() and (forward := engine.forward()):
-                return forward.evaluate(given[:, 0], quantity)
+            if np.isfinite(at.value).all() and not at.is_finite().all() and (guarded := engine.guarded()):
+                return guarded.evaluate(given[:, 0], quantity)
             return at

@@ -26,6 +26,7 @@ class Options:
     max_steps: int | None = None
     tol: float = 1e-10
     progress: bool | None = None
+    rewrite: bool = True
 
     def __post_init__(self) -> None:
         if not (callable(getattr(self.method, "init", None)) and callable(getattr(self.method, "update", None))):
@@ -33,6 +34,7 @@ class Options:
         _require_one_of("missing", self.missing, MISSING_POLICIES)
         _require_one_of("cov", self.cov, ("observed", None))
         _require_one_of("progress", self.progress, (True, False, None))
+        _require_one_of("rewrite", self.rewrite, (True, False))
         for name, least in [("restarts", 1), ("max_steps", 1), ("seed", 0)]:
             value = getattr(self, name)
             whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)

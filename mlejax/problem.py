@@ -17,7 +17,7 @@ from mlejax.options import Options
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.starts import Batch, Starts, resolve_starts
 from mlejax.runner.chunk import Job
-from mlejax.runner.plan import make_plan
+from mlejax.runner.plan import choose_objective, make_plan
 from mlejax.runner.threads import Session
 
 
@@ -37,9 +37,11 @@ class Part(NamedTuple):
     traced: Traced
     nobs: np.ndarray
 
-    def job(self, layout: Layout, given: np.ndarray, session: Session, restarts: int = 1, hessian: bool = True) -> Job:
+    def job(
+        self, layout: Layout, given: np.ndarray, session: Session, restarts: int = 1, hessian: bool = True, rewrite: bool = False
+    ) -> Job:
         density, reads, captured, _ = self.traced
-        objective = Objective(density, layout, density.mode)
+        objective = choose_objective(Objective.plain(density, layout), self.datasets.lengths, restarts, rewrite)
         plan = make_plan(objective, self.datasets.lengths, restarts, hessian)
         observations = np.nan_to_num(self.nobs, nan=1.0).astype(np.float64)
         return Job(objective, self.datasets, reads, jax.device_put(captured), given, observations, plan, session)

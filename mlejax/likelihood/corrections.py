@@ -1,37 +1,124 @@
 """Replace those of JAX's functions whose values or derivatives are wrong. Corrections are always on."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 
 from mlejax import special
-from mlejax.likelihood.graph import Graph, Node, call, from_jaxpr, frozen, trace, variable, with_bodies
+from mlejax.likelihood.graph import Graph, Node, call, from_jaxpr, with_bodies
+from mlejax.likelihood.patterns import custom_function, match, pattern_of, unbroadcast
 
-# JAX's function, ours, the number of arguments, and operations without which a graph cannot contain it.
-_REPLACEMENTS: list[tuple[Callable[..., Any], Callable[..., Any], int, set[str]]] = [
-    (jax.scipy.special.betaln, special.betaln, 2, {"lgamma", "log1p", "select_n"}),
-]
+_FUNCTIONS: dict[str, Any] = {"xlogy": special.xlogy, "xlog1py": special.xlog1py, "log_ndtr": special.log_ndtr}
+_PRIMITIVES: dict[str, Any] = {
+    "igamma": special.gammainc,
+    "igammac": special.gammaincc,
+    "regularized_incomplete_beta": special.betainc,
+}
+_LOGARITHMS = {
+    special.gammainc: special.log_gammainc,
+    special.gammaincc: special.log_gammaincc,
+    special.betainc: special.log_betainc,
+}
 
 
 def corrected(graph: Graph) -> Graph:
-    names = {node.name for node in graph.nodes}
-    candidates = [(_pattern(theirs, arity), ours) for theirs, ours, arity, signs in _REPLACEMENTS if signs <= names]
-    rebuilt = {node: node for node in graph.inputs}
+    # The betaln pass comes first, since the others would change the pattern that it looks for.
+    if {"lgamma", "log1p", "select_n"} <= {node.name for node in graph.nodes}:
+        graph = _with_betaln(graph)
+
+    def correct(_: Node, node: Node) -> Node | None:
+        if _is_checkpointed_loop(node):
+            return _without_its_rule(node)
+        if node.dtype != np.float64:
+            return with_bodies(node, lambda body, _: corrected(body))
+        return _function(node) or _log_of_a_tail(node) or _lgamma_difference(node) or _zero_weight(node)
+
+    return graph.rewritten(correct)
+
+
+def _with_betaln(graph: Graph) -> Graph:
+    """JAX's Hessian is wrong at equal arguments, and its value is off by 1e-6 once one reaches 8."""
+    pattern, rebuilt = pattern_of(jax.scipy.special.betaln, 2), {node: node for node in graph.inputs}
 
     def correct(old: Node, new: Node) -> Node:
-        for pattern, ours in candidates:
-            if arguments := _match(pattern, old):
-                new = call(ours, [rebuilt[argument] for argument in arguments], like=old)
-        if _is_checkpointed_loop(new):
-            new = _without_its_rule(new)
-        rebuilt[old] = with_bodies(new, lambda body, _: corrected(body)) or new
+        arguments = match(pattern, old)
+        rebuilt[old] = call(special.betaln, [rebuilt[each] for each in arguments], like=old) if arguments else new
         return rebuilt[old]
 
     return graph.rewritten(correct)
+
+
+def _function(node: Node) -> Node | None:
+    if node.name in _PRIMITIVES:
+        return call(_PRIMITIVES[node.name], node.inputs, like=node)
+    name, arguments = custom_function(node)
+    return call(_FUNCTIONS[name], arguments, like=node) if name in _FUNCTIONS else None
+
+
+def _log_of_a_tail(node: Node) -> Node | None:
+    """A far tail underflows before its logarithm is taken. A `where` may stand between the two."""
+
+    def logarithm(probability: Node) -> Node | None:
+        if probability.operation in _LOGARITHMS:
+            return call(_LOGARITHMS[probability.operation], probability.inputs, like=probability)
+        if probability.name == "select_n" and any(branches := [logarithm(each) for each in probability.inputs[1:]]):
+            plain = [replace(node, inputs=(each,)) for each in probability.inputs[1:]]
+            return replace(probability, inputs=(probability.inputs[0], *map(lambda a, b: a or b, branches, plain)))
+        return None
+
+    return logarithm(node.inputs[0]) if node.name == "log" else None
+
+
+def _lgamma_difference(node: Node) -> Node | None:
+    """lgamma(x + y) - lgamma(x), as in the Student-t and the negative binomial, is all rounding once x is large."""
+
+    def terms(each: Node, sign: int, depth: int) -> list[tuple[int, Node]]:
+        if each.name not in ("add", "sub") or not depth:
+            return [(sign, each)]
+        second = sign if each.name == "add" else -sign
+        return terms(each.inputs[0], sign, depth - 1) + terms(each.inputs[1], second, depth - 1)
+
+    if node.name not in ("add", "sub"):
+        return None
+    signed = terms(node, 1, depth=3)
+    lgammas = [(i, sign, each.inputs[0]) for i, (sign, each) in enumerate(signed) if each.name == "lgamma"]
+    for i, sign, total in lgammas:
+        for j, other_sign, x in lgammas:
+            if sign != other_sign and total.name == "add" and x in total.inputs:
+                y = total.inputs[total.inputs[0] is x]
+                result = call(special.lgamma_rise, [x, y], like=signed[i][1])
+                result = result if sign > 0 else _primitive(jax.lax.neg_p, result)
+                for rest_sign, rest in (term for k, term in enumerate(signed) if k not in (i, j)):
+                    result = _primitive(jax.lax.add_p if rest_sign > 0 else jax.lax.sub_p, result, rest)
+                return result
+    return None
+
+
+def _primitive(primitive: Any, *inputs: Node) -> Node:
+    shape = np.broadcast_shapes(*(each.shape for each in inputs))
+    return Node(primitive.name, inputs, shape, inputs[0].dtype, primitive, site=inputs[0].site)
+
+
+def _zero_weight(node: Node) -> Node | None:
+    """`logsumexp(a, b=w)` hides a term whose weight is 0, and with it the derivative in that weight."""
+    if node.name != "mul" or [n.name for n in (node.inputs[0], *node.inputs[0].inputs)] != ["exp", "sub"]:
+        return None
+    (hidden, largest), weight = node.inputs[0].inputs[0].inputs, node.inputs[1]
+    if hidden.name != "select_n" or not unbroadcast(hidden.inputs[1]).is_literal(-np.inf):
+        return None
+    test = hidden.inputs[0]
+    if test.name != "ne" or test.inputs[0] is not weight or not test.inputs[1].is_literal(0):
+        return None
+    return call(weighted_exp, [hidden.inputs[2], largest, weight], like=node)
+
+
+def weighted_exp(exponent: jax.Array, largest: jax.Array, weight: jax.Array) -> jax.Array:
+    is_idle = (weight == 0) & ~(exponent - largest < 700)
+    return weight * jnp.exp(jnp.where(is_idle, 0.0, exponent - largest))
 
 
 def _is_checkpointed_loop(node: Node) -> bool:
@@ -46,38 +133,3 @@ def _without_its_rule(node: Node) -> Node:
     body, captured = from_jaxpr(node.params["call_jaxpr"])
     body = corrected(body)
     return replace(node, name="loop", operation=lambda *args: body(*args, *captured))
-
-
-@cache
-def _pattern(function: Callable[..., Any], arity: int) -> Graph:
-    return trace(function, *[variable((), np.float64)] * arity)[0]
-
-
-def _match(pattern: Graph, root: Node) -> list[Node] | None:
-    """The arguments, if `root` is the result of the function that `pattern` traces. A jaxpr does not name it."""
-    bound: dict[Node, Node] = {}
-    pending = [(pattern.outputs[0], root)]
-    while pending:
-        wanted, found = pending.pop()
-        wanted, found = _unbroadcast(wanted), _unbroadcast(found)
-        if wanted.name == "literal":
-            if found.name != "literal" or frozen(found.params["value"]) != frozen(wanted.params["value"]):
-                return None
-        elif wanted in bound:
-            if bound[wanted] is not found:
-                return None
-        elif wanted.name == "input":
-            bound[wanted] = found
-        elif (wanted.name, wanted.dtype, len(wanted.inputs)) == (found.name, found.dtype, len(found.inputs)):
-            bound[wanted] = found
-            pending += zip(wanted.inputs, found.inputs, strict=True)
-        else:
-            return None
-    return [bound[argument] for argument in pattern.inputs]
-
-
-def _unbroadcast(node: Node) -> Node:
-    """A scalar in place of an array that is filled with it."""
-    while node.name == "broadcast_in_dim" and node.inputs[0].size == 1 and _unbroadcast(node.inputs[0]).shape == ():
-        node = node.inputs[0]
-    return node

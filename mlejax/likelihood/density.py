@@ -4,8 +4,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from mlejax.likelihood.corrections import corrected
-from mlejax.likelihood.differentiation import Mode, find_mode
+from mlejax.likelihood.differentiation import FORWARD, USUAL, Mode, find_mode, mode_failure
 from mlejax.likelihood.graph import Graph, Node
+from mlejax.likelihood.rewrites.expressions import Unsupported
+from mlejax.likelihood.rewrites.functions import vectorised
+from mlejax.likelihood.rewrites.kernel import Kernel
+from mlejax.likelihood.strong_zeros import with_strong_zeros
 
 
 class Cost(NamedTuple):
@@ -14,6 +18,14 @@ class Cost(NamedTuple):
     work: int
     widest: int
     has_loop: bool
+
+
+class Rewritten(NamedTuple):
+    """The graph with faster functions, and the rows' kernel or the reason why there is none."""
+
+    graph: Graph
+    kernel: Kernel | None
+    reason: str
 
 
 class Density:
@@ -31,10 +43,34 @@ class Density:
         self.graph = corrected(graph)
         self.row = Graph(graph.inputs, self.graph.outputs[:1])
         self.extra = Graph(graph.inputs, self.graph.outputs[1:]) if len(graph.outputs) > 1 else None
+        self._rewritten: dict[bool, Rewritten] = {}
 
     @cached_property
     def mode(self) -> Mode:
         return find_mode(self.graph, len(self.parameters))
+
+    @cached_property
+    def guarded(self) -> Graph | None:
+        """The graph for forward derivatives that survive 0 times infinity, or None if it has no forward mode."""
+        graph = with_strong_zeros(self.graph)
+        return None if mode_failure(graph, len(self.parameters), FORWARD) else graph
+
+    def rewritten(self, vectorise: bool) -> Rewritten:
+        if vectorise not in self._rewritten:
+            self._rewritten[vectorise] = self._rewrite(vectorise)
+        return self._rewritten[vectorise]
+
+    def _rewrite(self, vectorise: bool) -> Rewritten:
+        by_row = [node for node, per_row in zip(self.columns, self.per_row, strict=True) if per_row]
+        graph = vectorised(self.graph, self.graph.dependents(self.columns)) if vectorise else self.graph
+        if not by_row:
+            return Rewritten(graph, None, "it is not a sum over independent rows")
+        if self.mode != USUAL:
+            return Rewritten(graph, None, "it allows only some modes of differentiation")
+        try:
+            return Rewritten(graph, Kernel(self.row, self.parameters, by_row, vectorise), "")
+        except Unsupported as reason:
+            return Rewritten(graph, None, str(reason))
 
     @cached_property
     def cost(self) -> Cost:

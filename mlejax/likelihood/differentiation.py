@@ -13,7 +13,7 @@ Function = Callable[[jax.Array], tuple[jax.Array, Any]]
 """Maps a vector to a scalar and to something that is not differentiated."""
 
 _COLUMNS_AT_ONCE = 64
-_RESTRICTIVE = {"while", "custom_vjp_call", "pure_callback", "igamma", "igammac", "regularized_incomplete_beta"}
+_RESTRICTIVE = {"while", "custom_vjp_call", "pure_callback"}
 
 
 class Mode(NamedTuple):

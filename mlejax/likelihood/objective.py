@@ -1,15 +1,17 @@
 """The log-likelihood of one block of rows, and its derivatives in the free coordinates."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from mlejax.likelihood.density import Density
 from mlejax.likelihood.differentiation import Function, Mode
 from mlejax.likelihood.graph import Graph
+from mlejax.likelihood.rewrites.kernel import Kernel
 from mlejax.likelihood.smoothing import smoothed
 from mlejax.parameters.layout import Layout
 
@@ -21,6 +23,7 @@ class Block(NamedTuple):
     weights: Any
     rows: Any
     is_first: Any
+    prepared: tuple[Any, ...] = ()
 
 
 class View(NamedTuple):
@@ -32,74 +35,124 @@ class View(NamedTuple):
     smoothing: Any = None
 
 
+class _Part(NamedTuple):
+    """A term of a block's log-likelihood: whether it counts, its function, and a part of its Hessian already formed."""
+
+    counts: Any
+    function: Function
+    hessian: Any = 0.0
+
+
 @dataclass(frozen=True)
 class Objective:
+    """`graph` is one of the density's own. With a `kernel`, blocks must go through `prepare` first."""
+
     density: Density
     layout: Layout
+    graph: Graph
     mode: Mode
+    kernel: Kernel | None = None
+
+    @classmethod
+    def plain(cls, density: Density, layout: Layout) -> "Objective":
+        return cls(density, layout, density.graph, density.mode)
 
     @property
     def key(self) -> Hashable:
-        return self.density, self.layout.key, self.mode
+        return self.graph, self.layout.key, self.mode, self.kernel
+
+    def prepare(self, block: Block, captured: tuple[Any, ...]) -> tuple[Any, ...]:
+        assert self.kernel is not None
+        args = [*[None] * len(self.density.parameters), *block.columns, *captured]
+        return self.kernel.prepare(args, _row_weights(block, self._length(block)))
+
+    def prepared(self, block: Block, results: tuple[Any, ...]) -> Block:
+        """The block with the results of `prepare` in place of the columns that it no longer needs."""
+        assert self.kernel is not None
+        density, raw = self.density, set(self.kernel.raw.values())
+        needed = [node in raw or not per_row for node, per_row in zip(density.columns, density.per_row, strict=True)]
+        columns = tuple(column if keep else None for column, keep in zip(block.columns, needed, strict=True))
+        return block._replace(columns=columns, prepared=results, weights=block.weights if self.kernel.components else None)
 
     def second_order(self, u: jax.Array, view: View, block: Block, captured: tuple[Any, ...]) -> jax.Array:
         """The log-likelihood, the sum of the sizes of its terms, the score and the information, end to end."""
 
-        def pack(function: Function) -> jax.Array:
-            value, magnitude, score, hessian = self.mode.second_order(function, u)
-            return jnp.concatenate([jnp.stack([value, magnitude]), score, -hessian.ravel()])
+        def pack(part: _Part) -> jax.Array:
+            value, magnitude, score, hessian = self.mode.second_order(part.function, u)
+            return jnp.concatenate([jnp.stack([value, magnitude]), score, -(hessian + part.hessian).ravel()])
 
-        return self._total(pack, view, block, captured)
+        return _total(pack, self._parts(u, view, block, captured, order=2))
 
     def first_order(self, u: jax.Array, view: View, block: Block, captured: tuple[Any, ...]) -> jax.Array:
         """As `second_order`, without the information."""
 
-        def pack(function: Function) -> jax.Array:
-            score, (value, magnitude) = self.mode.gradient(function)(u)
+        def pack(part: _Part) -> jax.Array:
+            score, (value, magnitude) = self.mode.gradient(part.function)(u)
             return jnp.concatenate([jnp.stack([value, magnitude]), score])
 
-        return self._total(pack, view, block, captured)
+        return _total(pack, self._parts(u, view, block, captured, order=1))
 
     def value(self, u: jax.Array, view: View, block: Block, captured: tuple[Any, ...]) -> jax.Array:
         """As `first_order`, without the score."""
-        return self._total(lambda function: jnp.stack(function(u)), view, block, captured)
+        return _total(lambda part: jnp.stack(part.function(u)), self._parts(u, view, block, captured, order=0))
 
     def information_product(
         self, u: jax.Array, direction: jax.Array, view: View, block: Block, captured: tuple[Any, ...]
     ) -> jax.Array:
-        return self._total(lambda function: -self.mode.hessian_product(function, u, direction), view, block, captured)
+        assert self.kernel is None
+        parts = self._parts(u, view, block, captured, order=2)
+        return _total(lambda part: -self.mode.hessian_product(part.function, u, direction), parts)
 
-    def _total(self, compute: Any, view: View, block: Block, captured: tuple[Any, ...]) -> jax.Array:
-        parts = [jnp.where(counts, compute(function), 0.0) for counts, function in self._parts(view, block, captured)]
-        return sum(parts[1:], parts[0])
+    def _length(self, block: Block) -> int:
+        by_row = [column for column, per_row in zip(block.columns, self.density.per_row, strict=True) if per_row]
+        return max((len(array) for array in (*by_row, *block.prepared, block.weights) if np.ndim(array)), default=1)
 
-    def _parts(self, view: View, block: Block, captured: tuple[Any, ...]) -> Iterator[tuple[Any, Function]]:
-        """The rows' term and the extra one, each with whether it counts in this block."""
-        density = self.density
+    def _parts(self, u: jax.Array, view: View, block: Block, captured: tuple[Any, ...], order: int) -> Iterator[_Part]:
+        """The rows' term, and the extra one."""
+        density, length = self.density, self._length(block)
 
-        def term(graph: Graph, u: jax.Array, *row: Any) -> jax.Array:
-            point = u if view.basis is None else view.origin + view.basis @ u
-            args = [*self.layout.leaves(point, view.given), *row, *captured]
+        def args_at(v: jax.Array, columns: Any = block.columns) -> list[Any]:
+            point = v if view.basis is None else view.origin + view.basis @ v
+            return [*self.layout.leaves(point, view.given), *columns, *captured]
+
+        def term(output: int, v: jax.Array, *row: Any) -> jax.Array:
+            graph = Graph(self.graph.inputs, (self.graph.outputs[output],))
             if view.smoothing is None:
-                return jnp.asarray(graph(*args)[0])
-            return smoothed(graph, density.parameters, args, *view.smoothing)
+                return jnp.asarray(graph(*args_at(v, row))[0])
+            return smoothed(graph, density.parameters, args_at(v, row), *view.smoothing)
 
-        def rows(u: jax.Array) -> tuple[jax.Array, jax.Array]:
-            axes = [0 if per_row else None for per_row in density.per_row]
+        def rows(v: jax.Array) -> tuple[jax.Array, jax.Array]:
             if any(density.per_row):
-                terms = jax.vmap(lambda *row: term(density.row, u, *row), axes)(*block.columns)
+                axes = [0 if per_row else None for per_row in density.per_row]
+                terms = jax.vmap(lambda *row: term(0, v, *row), axes)(*block.columns)
             else:
-                length = 1 if block.weights is None else len(block.weights)
-                terms = term(density.row, u, *block.columns) * jnp.full(length, block.rows if length == 1 else 1)
-            terms = terms if block.weights is None else block.weights * terms
-            terms = jnp.where(jnp.arange(len(terms)) < block.rows, terms, 0.0)
+                terms = term(0, v, *block.columns) * (block.rows if block.weights is None else 1)
+            weights = _row_weights(block, length)
+            terms = jnp.where(weights > 0, weights * terms, 0.0)
             return terms.sum(), jnp.abs(terms).sum()
 
-        def extra(u: jax.Array) -> tuple[jax.Array, jax.Array]:
-            assert density.extra is not None
-            value = term(density.extra, u, *block.columns)
+        def extra(v: jax.Array) -> tuple[jax.Array, jax.Array]:
+            value = term(1, v, *block.columns)
             return value, jnp.abs(value)
 
-        yield block.rows > 0, rows
+        if self.kernel is None:
+            yield _Part(block.rows > 0, rows)
+        else:
+            inner, outer, hessian = self.kernel.evaluate(args_at, u, block.prepared, _row_weights(block, length), order)
+
+            def staged(v: jax.Array) -> tuple[jax.Array, jax.Array]:
+                value = inner + outer(v)
+                return value, jnp.abs(value) + block.rows
+
+            yield _Part(block.rows > 0, staged, 0.0 if hessian is None else hessian)
         if density.extra is not None:
-            yield block.is_first, extra
+            yield _Part(block.is_first, extra)
+
+
+def _row_weights(block: Block, length: int) -> jax.Array:
+    return jnp.where(jnp.arange(length) < block.rows, 1.0 if block.weights is None else block.weights, 0.0)
+
+
+def _total(compute: Callable[[_Part], jax.Array], parts: Iterator[_Part]) -> jax.Array:
+    results = [jnp.where(part.counts, compute(part), 0.0) for part in parts]
+    return sum(results[1:], results[0])

@@ -46,24 +46,28 @@ Substitutes = Callable[[np.ndarray], Iterator[np.ndarray]]
 def attempt(
     engine: Engine, starts: np.ndarray, strategy: Strategy, substitutes: Substitutes, relative: Any = False
 ) -> Attempts:
-    result = _in_either_mode(engine, starts, strategy, np.broadcast_to(relative, len(starts)))
+    result = _with_fallbacks(engine, starts, strategy, np.broadcast_to(relative, len(starts)))
     if (invalid := np.flatnonzero(result.findings.ending == Ending.INVALID)).size and engine.layout.size:
-        repaired = _repair(engine[invalid], starts[invalid], substitutes(invalid), strategy)
+        repaired = _repair((engine.plain() or engine)[invalid], starts[invalid], substitutes(invalid), strategy)
         if (found := np.isfinite(repaired).all(1)).any():
-            again = _in_either_mode(engine[invalid[found]], repaired[found], strategy, np.zeros(found.sum(), bool))
+            again = _with_fallbacks(engine[invalid[found]], repaired[found], strategy, np.zeros(found.sum(), bool))
             trees.put(result, invalid[found], again)
     return result
 
 
-def _in_either_mode(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: np.ndarray) -> Attempts:
-    """Runs that fail after meeting a NaN derivative are tried in forward mode, which `jnp.where` cannot spoil."""
+def _with_fallbacks(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: np.ndarray) -> Attempts:
+    """A rewritten density may be NaN where the plain one is not, and that may have NaN derivatives that do not matter."""
     outcome = _solve(engine, starts, strategy, relative)
     result = _judge(engine, outcome, starts, strategy)
-    undefined = np.flatnonzero(outcome.undefined & (result.findings.ending >= Ending.OUT_OF_STEPS))
-    if undefined.size and strategy.hessian and (forward := engine[undefined].forward()):
-        second = _in_either_mode(forward, starts[undefined], strategy, relative[undefined])
-        better = second.findings.ending < result.findings.ending[undefined]
-        trees.put(result, undefined[better], trees.take(second, better))
+    ending = result.findings.ending
+    fallback, failed = engine.plain(), (ending == Ending.STALLED) | (ending == Ending.INVALID)
+    if fallback is None:
+        failed = outcome.undefined & (ending >= Ending.OUT_OF_STEPS)
+        fallback = engine.guarded() if failed.any() else None
+    if fallback is not None and failed.any():
+        second = _with_fallbacks(fallback[failed], starts[failed], strategy, relative[failed])
+        better = second.findings.ending <= ending[failed]
+        trees.put(result, np.flatnonzero(failed)[better], trees.take(second, better))
     return result
 
 

@@ -99,13 +99,32 @@ class Chunk:
     def _gather(self, span: slice, capacity: int) -> Block:
         job = self.job
         blocks = gather_blocks(job.datasets, job.reads, trees.take(self.index, span), job.plan.rows, capacity)
-        return jax.device_put(blocks)
+        blocks = jax.device_put(blocks)
+        if job.objective.kernel is None:
+            return blocks
+        function = partial(_prepare_by_tiles, job.objective.prepare, job.plan.tile)
+        args = (blocks, job.captured, np.int64(len(self.index.dataset[span])))
+        return job.objective.prepared(blocks, compiled(("prepare", job.objective.kernel, job.plan.tile), function, *args)(*args))
 
 
 def _add(total: Any, part: Any) -> Any:
     if total is None or part is None:
         return part if total is None else total
     return np.asarray(total) + np.asarray(part)
+
+
+def _prepare_by_tiles(prepare: Callable[..., Any], tile: int, blocks: Block, captured: Any, count: jax.Array) -> Any:
+    """Only the first `count` blocks hold data."""
+
+    def of_tile(number: Any) -> Any:
+        some = jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, number * tile, tile), blocks)
+        return jax.vmap(prepare, (0, None))(some, captured)
+
+    def store(number: jax.Array, results: Any) -> Any:
+        return jax.tree.map(lambda all_, some: lax.dynamic_update_slice_in_dim(all_, some, number * tile, 0), results, of_tile(number))
+
+    empty = jax.tree.map(lambda like: jnp.zeros((len(blocks.rows), *like.shape[1:]), like.dtype), jax.eval_shape(of_tile, 0))
+    return lax.fori_loop(0, -(-count // tile), store, empty)
 
 
 def _sum_over_tiles(

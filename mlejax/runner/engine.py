@@ -8,8 +8,8 @@ import numpy as np
 
 from mlejax import trees
 from mlejax.likelihood import smoothing
-from mlejax.likelihood.differentiation import FORWARD, USUAL, mode_failure
-from mlejax.likelihood.objective import View
+from mlejax.likelihood.differentiation import FORWARD, USUAL
+from mlejax.likelihood.objective import Objective, View
 from mlejax.parameters.layout import Layout
 from mlejax.runner.blocks import block_counts
 from mlejax.runner.chunk import Chunk, Job
@@ -52,17 +52,30 @@ class Engine:
         return replace(self, dataset=self.dataset[runs], view=trees.take(self.view, runs))
 
     def rotated(self, origin: np.ndarray, basis: np.ndarray) -> "Engine":
-        return replace(self, view=self.view._replace(origin=origin, basis=basis))
+        # X'WX would be formed before the rotation, and so lose the digits that the rotation is there to keep.
+        return replace(self.plain() or self, view=self.view._replace(origin=origin, basis=basis))
 
     def smoothed(self, width: np.ndarray, barrier: np.ndarray) -> "Engine":
-        return replace(self, view=self.view._replace(smoothing=(width, barrier)))
+        as_written = self._with(Objective.plain(self.job.objective.density, self.layout))
+        return replace(as_written, view=self.view._replace(smoothing=(width, barrier)))
 
-    def forward(self) -> "Engine | None":
-        """The same runs in forward mode, which ignores a NaN in a branch that is not taken. None if it cannot be."""
+    def plain(self) -> "Engine | None":
+        """The same runs on the density as it was written, or None if that is what these are."""
         objective = self.job.objective
-        if objective.mode != USUAL or mode_failure(objective.density.graph, len(objective.density.parameters), FORWARD):
+        if objective.kernel is None:
             return None
-        return replace(self, job=self.job._replace(objective=replace(objective, mode=FORWARD)))
+        return self._with(Objective.plain(objective.density, objective.layout))
+
+    def guarded(self) -> "Engine | None":
+        """The same runs with derivatives that survive a NaN that does not matter, or None if there are no such."""
+        density = self.job.objective.density
+        if density.guarded in (None, self.job.objective.graph):
+            return None
+        return self._with(Objective(density, self.layout, density.guarded or density.graph, FORWARD))
+
+    def _with(self, objective: Objective) -> "Engine":
+        plan = self.job.plan._replace(tile=min(self.job.plan.tile, 8))
+        return replace(self, job=self.job._replace(objective=objective, plan=plan))
 
     def evaluate(self, points: np.ndarray, quantity: str = "second_order") -> Evaluation:
         """The objective at a point for each run, with the runs on the first axis."""

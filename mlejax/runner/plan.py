@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -16,6 +17,7 @@ _SEGMENT_MEMORY = 2**21
 _WORK_PER_CALL = 2**28
 _ACCELERATOR_FACTOR = 64
 
+_WORTH_REWRITING = 2**19
 _SMALL_JOB_ROWS = 2**14
 _BLOCK_OVERHEAD = 12
 """What a block costs beyond its rows, in rows."""
@@ -38,6 +40,15 @@ class Plan(NamedTuple):
 
 def is_accelerator() -> bool:
     return jax.default_backend() != "cpu"
+
+
+def choose_objective(plain: Objective, lengths: np.ndarray, restarts: int, rewrite: bool) -> Objective:
+    """Rewrites take longer to compile, so they are for work that takes longer to run."""
+    density = plain.density
+    if not rewrite or int(lengths.sum()) * restarts * density.cost.work < _WORTH_REWRITING:
+        return plain
+    graph, kernel, _ = density.rewritten(vectorise=not is_accelerator())
+    return replace(plain, graph=graph, kernel=kernel)
 
 
 def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian: bool) -> Plan:
@@ -69,6 +80,8 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
     else:
         # A loop in the density pays for each operation at each pass, however many blocks share it.
         wanted = 64 if density.cost.has_loop else _CACHE // (rows * footprint)
+        if objective.kernel is not None:
+            wanted = int(os.environ.get("TILE",8192)) // rows if objective.kernel.components else 256
         tile = _power_of_two(min(wanted * factor**2, _TILE_MEMORY * factor // (rows * footprint), most, 256 * factor))
         width = min(lanes, (1024 if hessian else 32) * factor, 8 * _power_of_two(max(most, 16)))
         width = min(width, 128 * factor) if len(lengths) * restarts < 256 * factor else width

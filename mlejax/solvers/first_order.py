@@ -35,21 +35,22 @@ class State(NamedTuple):
     max_steps: Any
     idle: Any
     stop: Any
+    undefined: Any
 
 
 def init(optimiser: Any, point: jax.Array, observations: jax.Array, max_steps: jax.Array) -> State:
     zero = jnp.zeros((), int)
     value = jnp.full((), -np.inf, float)
     state = State(
-        point, optimiser.init(point), point, 0 * point, point, value, observations, zero - 1, max_steps, zero, zero
+        point, optimiser.init(point), point, 0 * point, point, value, observations, zero - 1, max_steps, zero, zero, zero > 0
     )
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
 
 
 def outcome(state: State) -> Outcome:
     point, value, steps, stop = (np.asarray(field).T for field in (state.point, state.value, state.steps, state.stop))
-    no = np.zeros(len(value), bool)
-    return Outcome(point, value, np.zeros((len(value), 0, 0)), steps, stop, no, no)
+    concave = np.zeros(len(value), bool)
+    return Outcome(point, value, np.zeros((len(value), 0, 0)), steps, stop, concave, np.asarray(state.undefined))
 
 
 def step(optimiser: Any, state: State, surface: Surface, tol: jax.Array) -> State:
@@ -100,6 +101,7 @@ def step(optimiser: Any, state: State, surface: Surface, tol: jax.Array) -> Stat
         steps=state.steps + 1,
         idle=idle,
         stop=stop,
+        undefined=state.undefined | (jnp.isfinite(at.value) & ~finite),
     )
     return jax.tree.map(lambda new, old: jnp.where(running, new, old).astype(old.dtype), advanced, state)
 

@@ -1,0 +1,47 @@
+"""Put special functions that vectorise in place of those for which XLA calls scalar code on a CPU."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from mlejax import special
+from mlejax.likelihood.graph import Graph, Node, call
+from mlejax.likelihood.patterns import custom_function
+
+NATIVE: dict[str, Callable[..., Any]] = {
+    "log": jnp.log,
+    "log1p": jnp.log1p,
+    "exp": jnp.exp,
+    "lgamma": lax.lgamma,
+    "softplus": lambda x: jnp.logaddexp(x, 0.0),
+    "logaddexp": jnp.logaddexp,
+    "lgamma_rise": special.lgamma_rise,
+}
+VECTORISED: dict[str, Callable[..., Any]] = {
+    "log": special.log,
+    "log1p": special.log1p,
+    "pow": special.power,
+    "lgamma": special.lgamma,
+    "digamma": special.digamma,
+    "logistic": special.sigmoid,
+    "softplus": special.softplus,
+    "logaddexp": special.logaddexp,
+}
+
+
+def vectorised(graph: Graph, by_row: Collection[Node]) -> Graph:
+    """The cheap functions are replaced only where they are computed for every row.
+
+    Loops are left alone: each replacement has a branch, which would cost more at every pass than it saves.
+    """
+
+    def rule(old: Node, new: Node) -> Node | None:
+        name, arguments = custom_function(new) if new.name == "pick" else (new.name, new.inputs)
+        if name in VECTORISED and (old in by_row or name == "lgamma") and all(n.dtype == np.float64 for n in arguments):
+            return call(VECTORISED[name], arguments, like=new)
+        return None
+
+    return graph.rewritten(rule)

@@ -1,0 +1,99 @@
+"""Logarithms and what is made from them. On a CPU, XLA's own call scalar code in float64."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from mlejax.special.rules import horner, patched, with_partials
+
+_SMALLEST_NORMAL = float(np.finfo(np.float64).tiny)
+_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_ATANH_SERIES = [2 / (2 * k + 1) for k in range(10)]
+
+
+def unchecked_log(x: jax.Array, x_minus_1: jax.Array | None = None) -> jax.Array:
+    """For normal positive numbers: x = 2^e m with m near 1, and log m = 2 atanh((m - 1) / (m + 1))."""
+    bits = lax.bitcast_convert_type(x, np.int64)
+    # AVX2 has neither a signed shift nor a conversion to float for 64-bit integers, so the exponent stays biased.
+    biased = lax.shift_right_logical(bits + ((1023 << 52) - _ROOT_HALF_BITS), np.int64(52))
+    excess = lax.bitcast_convert_type(bits - ((biased - 1023) << 52), np.float64) - 1
+    exponent = lax.bitcast_convert_type(biased | 0x4330000000000000, np.float64) - (2.0**52 + 1023)
+    if x_minus_1 is not None:
+        excess = jnp.where(exponent == 0, x_minus_1, excess)
+    s = excess / (excess + 2)
+    return exponent * math.log(2) + s * horner(_ATANH_SERIES, s * s)
+
+
+def log_of_any(x: jax.Array) -> jax.Array:
+    """XLA's logarithm, but for subnormal numbers, which it takes as 0."""
+    bits = lax.bitcast_convert_type(x, np.int64)
+    subnormal = (bits > 0) & (bits < 1 << 52)
+    return jnp.log(jnp.where(subnormal, bits.astype(np.float64), x)) - subnormal * (1074 * math.log(2))
+
+
+def _is_unusual(x: jax.Array) -> jax.Array:
+    return ~((x >= _SMALLEST_NORMAL) & (x < np.inf))
+
+
+@with_partials(lambda x: 1 / x)
+def log(x: jax.Array) -> jax.Array:
+    """The natural logarithm."""
+    return patched(unchecked_log(x), _is_unusual(x), lambda: log_of_any(x))
+
+
+@with_partials(lambda x: 1 / (1 + x))
+def log1p(x: jax.Array) -> jax.Array:
+    """log(1 + x), accurate near 0."""
+    return patched(_unchecked_log1p(x), _is_unusual(1 + x), lambda: jnp.log(1 + x))
+
+
+def _unchecked_log1p(x: jax.Array) -> jax.Array:
+    return jnp.where(jnp.abs(x) < 1e-17, x, unchecked_log(1 + x, x))
+
+
+@with_partials(
+    lambda x, y: jnp.where(y == 0, 0.0, y * power(x, jnp.where(y == 0, 1.0, y - 1))),
+    lambda x, y: power(x, y) * log(jnp.where(x == 0, 1.0, x)),
+)
+def power(x: jax.Array, y: jax.Array) -> jax.Array:
+    """x ** y, with a relative error of about 1e-16 |y log x|."""
+    return patched(jnp.exp(y * unchecked_log(x)), _is_unusual(x) | ~jnp.isfinite(y), lambda: jnp.power(x, y))
+
+
+@with_partials(lambda x: sigmoid(x) * sigmoid(-x))
+def sigmoid(x: jax.Array) -> jax.Array:
+    """1 / (1 + exp(-x)), with a derivative that is accurate in both tails."""
+    small = jnp.exp(-jnp.abs(x))
+    return jnp.where(x > 0, 1.0, small) * (1 / (1 + small))
+
+
+@with_partials(sigmoid)
+def softplus(x: jax.Array) -> jax.Array:
+    """log(1 + exp(x))."""
+    return patched(jnp.maximum(x, 0) + _unchecked_log1p(jnp.exp(-jnp.abs(x))), jnp.isnan(x), lambda: x)
+
+
+@with_partials(lambda x, y: sigmoid(x - y), lambda x, y: sigmoid(y - x))
+def logaddexp(x: jax.Array, y: jax.Array) -> jax.Array:
+    """log(exp(x) + exp(y))."""
+    value = jnp.maximum(x, y) + _unchecked_log1p(jnp.exp(-jnp.abs(x - y)))
+    return patched(value, jnp.isnan(x - y), lambda: x + y)
+
+
+def xlogy(x: ArrayLike, y: ArrayLike) -> jax.Array:
+    """x log y, which is 0 where x is 0. So are its derivatives there, if y is 0 too."""
+    return x * jnp.log(jnp.where(_is_idle(x, y), 1.0, y))
+
+
+def xlog1py(x: ArrayLike, y: ArrayLike) -> jax.Array:
+    """x log(1 + y), which is 0 where x is 0. So are its derivatives there, if y is -1."""
+    return x * jnp.log1p(jnp.where(_is_idle(x, 1 + y), 0.0, y))
+
+
+def _is_idle(factor: Any, argument: Any) -> jax.Array:
+    return jnp.equal(factor, 0) & ((argument < 1e-150) | (argument == np.inf))
