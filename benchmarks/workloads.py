@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy import special, stats
+from jax.scipy import stats
 
 import mlejax as ml
 
@@ -37,7 +37,7 @@ def minuit(cost, start, limits):
 
         compiled = numba.njit(cost)
 
-        def fit(data):
+        def fit(data, start=start):
             columns = tuple(data.values()) if isinstance(data, dict) else (data,)
             fitter = Minuit(lambda p: compiled(p, *columns), np.array(start, float))
             fitter.errordef, fitter.limits = Minuit.LIKELIHOOD, limits

@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -17,6 +18,9 @@ class Cache:
         self._size = size
         self._lock = threading.Lock()
         self._entries: OrderedDict[Hashable, tuple[threading.Lock, list[Any]]] = OrderedDict()
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._entries
 
     def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
         with self._lock:
@@ -34,8 +38,29 @@ class Cache:
 _executables = Cache(128)
 
 
-def compiled(key: Hashable, function: Callable[..., Any], *args: Any) -> Callable[..., Any]:
-    """`function` compiled for arguments shaped like `args`. The key must stand for all that it closes over."""
+def compiled(key: Hashable, function: Callable[..., Any], *args: Any, hasty: bool = False) -> Callable[..., Any]:
+    """`function` compiled for arguments shaped like `args`. The key must stand for all that it closes over.
+
+    `hasty` trades the speed of the program for that of compiling it.
+    """
+    options = {"xla_backend_optimization_level": 0} if hasty else {}
+
+    def make() -> Callable[..., Any]:
+        return jax.jit(lambda *arrays: function(*arrays)).lower(*args).compile(options)
+
+    return _executables.get(_signature(key, args, hasty), make)
+
+
+def compiled_meanwhile(key: Hashable, function: Callable[..., Any], *args: Any, hasty: bool) -> Callable[..., Any]:
+    """As `compiled`, but on another thread, so that the caller can compile something else before the first call."""
+    if _signature(key, args, hasty) in _executables:
+        return compiled(key, function, *args, hasty=hasty)
+    pool = ThreadPoolExecutor(1)
+    program = pool.submit(compiled, key, function, *args, hasty=hasty)
+    pool.shutdown(wait=False)
+    return lambda *arrays: program.result()(*arrays)
+
+
+def _signature(key: Hashable, args: Any, hasty: bool) -> Hashable:
     leaves, structure = jax.tree.flatten(args)
-    signature = (key, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), jax.default_backend())
-    return _executables.get(signature, lambda: jax.jit(lambda *arrays: function(*arrays)).lower(*args).compile())
+    return key, hasty, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), jax.default_backend()

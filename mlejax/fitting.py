@@ -40,7 +40,7 @@ def fit_problem(problem: Problem, options: Options, many: bool) -> Record:
             if not wanted.size:
                 continue
             own_given = given if len(problem.parts) == 1 else given[part.members]
-            job = part.job(layout, own_given, session, restarts, strategy.hessian, options.rewrite and strategy.optimiser is None)
+            job = part.job(layout, own_given, session, restarts, strategy.hessian, strategy.rewrite)
             for span in trees.spans(len(wanted), max(1, _SLICE_BYTES // (bytes_per_run * restarts))):
                 engine, members = Engine(job, wanted[span], options.tol), part.members[wanted[span]]
                 result = search(engine, starts[members], strategy)

@@ -47,8 +47,9 @@ class Ending(enum.IntEnum):
     SPIKE = 6
     OUT_OF_STEPS = 7
     STALLED = 8
-    ROUNDING = 9
-    INVALID = 10
+    ABANDONED = 9
+    ROUNDING = 10
+    INVALID = 11
 
 
 STATUS_OF = {
@@ -61,6 +62,7 @@ STATUS_OF = {
     Ending.SPIKE: Status.DIVERGED,
     Ending.OUT_OF_STEPS: Status.NOT_CONVERGED,
     Ending.STALLED: Status.NOT_CONVERGED,
+    Ending.ABANDONED: Status.NOT_CONVERGED,
     Ending.ROUNDING: Status.NOT_CONVERGED,
     Ending.INVALID: Status.INVALID,
 }

@@ -31,18 +31,24 @@ class Source(NamedTuple):
         """The shape of one entry, as the density sees it."""
         return self.column.shape[self.axes :]
 
-    def take(self, datasets: np.ndarray, rows: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
-        """The entries in `rows`, which are numbered over all datasets, or a constant's entries for `datasets`."""
+    def take(self, datasets: np.ndarray, rows: np.ndarray, values: Any = None, out: Any = None) -> np.ndarray:
+        """The entries in `rows`, which are numbered over all datasets, or a constant's entries for `datasets`.
+
+        `values` may stand in for the column's own, and `out` may receive the result.
+        """
         values = np.ma.getdata(self.column.values) if values is None else values
-        if self.role == "constant":
-            return values[datasets]
-        if self.role == "shared":
-            rows = rows % len(values)
-        elif self.role == "stacked":
-            if not values.flags.c_contiguous:
-                return values[np.divmod(rows, values.shape[1])]
+        index: Any = datasets if self.role == "constant" else rows % len(values) if self.role == "shared" else rows
+        if self.role == "stacked" and values.flags.c_contiguous:
             values = values.reshape(-1, *values.shape[2:])
-        return values.take(rows, axis=0) if values.flags.c_contiguous else values[rows]
+        elif self.role == "stacked":
+            index = np.divmod(rows, values.shape[1])
+        if out is None:
+            return values[index]
+        # `take` writes straight into `out`, but would first copy a column that is not contiguous.
+        if values.flags.c_contiguous and values.dtype == out.dtype:
+            return values.take(index, axis=0, out=out, mode="clip")
+        out[...] = values[index]
+        return out
 
 
 @dataclass(frozen=True)

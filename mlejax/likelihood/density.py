@@ -17,7 +17,11 @@ class Cost(NamedTuple):
 
     work: int
     widest: int
-    has_loop: bool
+    loop_body: int
+
+    @property
+    def has_loop(self) -> bool:
+        return self.loop_body > 0
 
 
 class Rewritten(NamedTuple):
@@ -75,8 +79,8 @@ class Density:
     @cached_property
     def cost(self) -> Cost:
         mixed = self.row.dependents(self.parameters) & self.row.dependents(self.columns)
-        has_loop = any(node.name in ("scan", "while") for node in self.row.all_nodes())
-        return Cost(_work(self.row), max((node.size for node in mixed), default=1), has_loop)
+        bodies = [sum(map(_work, node.bodies())) for node in self.row.all_nodes() if node.name in ("scan", "while")]
+        return Cost(_work(self.row), max((node.size for node in mixed), default=1), max(bodies, default=0))
 
 
 def _work(graph: Graph) -> int:

@@ -28,6 +28,7 @@ class Strategy(NamedTuple):
     restarts: int | None
     seed: int
     retry_out_of_steps: bool
+    rewrite: bool
 
 
 class Attempts(NamedTuple):
@@ -39,33 +40,42 @@ class Attempts(NamedTuple):
     finishing: np.ndarray
 
 
+class Terms(NamedTuple):
+    """For each run, whether to use the solver's other scaling, and a value below which it is not worth a diagnosis."""
+
+    relative: np.ndarray
+    to_beat: np.ndarray
+
+
 Substitutes = Callable[[np.ndarray], Iterator[np.ndarray]]
 """Given the runs whose starts are not finite, yields waves of candidates of shape [those runs, draws, coordinates]."""
 
 
 def attempt(
-    engine: Engine, starts: np.ndarray, strategy: Strategy, substitutes: Substitutes, relative: Any = False
+    engine: Engine, starts: np.ndarray, strategy: Strategy, substitutes: Substitutes, terms: Terms | None = None
 ) -> Attempts:
-    result = _with_fallbacks(engine, starts, strategy, np.broadcast_to(relative, len(starts)))
+    terms = terms or Terms(np.zeros(len(starts), bool), np.full(len(starts), -np.inf))
+    result = _with_fallbacks(engine, starts, strategy, terms)
     if (invalid := np.flatnonzero(result.findings.ending == Ending.INVALID)).size and engine.layout.size:
         repaired = _repair((engine.plain() or engine)[invalid], starts[invalid], substitutes(invalid), strategy)
         if (found := np.isfinite(repaired).all(1)).any():
-            again = _with_fallbacks(engine[invalid[found]], repaired[found], strategy, np.zeros(found.sum(), bool))
+            again = _with_fallbacks(engine[invalid[found]], repaired[found], strategy, trees.take(terms, invalid[found]))
             trees.put(result, invalid[found], again)
     return result
 
 
-def _with_fallbacks(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: np.ndarray) -> Attempts:
+def _with_fallbacks(engine: Engine, starts: np.ndarray, strategy: Strategy, terms: Terms) -> Attempts:
     """A rewritten density may be NaN where the plain one is not, and that may have NaN derivatives that do not matter."""
-    outcome = _solve(engine, starts, strategy, relative)
-    result = _judge(engine, outcome, starts, strategy)
+    outcome = _solve(engine, starts, strategy, terms.relative)
+    outdone = (outcome.value < terms.to_beat) & np.isin(outcome.stop, [Stop.HALTED, Stop.OUT_OF_STEPS])
+    result = _judge(engine, outcome._replace(stop=np.where(outdone, Stop.ABANDONED, outcome.stop)), starts, strategy)
     ending = result.findings.ending
     fallback, failed = engine.plain(), (ending == Ending.STALLED) | (ending == Ending.INVALID)
     if fallback is None:
-        failed = outcome.undefined & (ending >= Ending.OUT_OF_STEPS)
+        failed = outcome.undefined & (ending >= Ending.OUT_OF_STEPS) & ~outdone
         fallback = engine.guarded() if failed.any() else None
     if fallback is not None and failed.any():
-        second = _with_fallbacks(fallback[failed], starts[failed], strategy, relative[failed])
+        second = _with_fallbacks(fallback[failed], starts[failed], strategy, trees.take(terms, failed))
         better = second.findings.ending <= ending[failed]
         trees.put(result, np.flatnonzero(failed)[better], trees.take(second, better))
     return result
@@ -77,7 +87,7 @@ def _solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any
         stop, no = np.where(np.isfinite(value), Stop.CERTIFIED, Stop.NOT_FINITE), np.zeros(count, bool)
         return Outcome(starts, value.copy(), np.zeros((count, 0, 0)), np.zeros(count, int), stop, no, no)
     if strategy.optimiser is None:
-        return engine.maximise(starts, strategy.max_steps, relative=relative)
+        return engine.maximise(starts, strategy.max_steps, warm_start=strategy.rewrite and strategy.retry_out_of_steps, relative=relative)
     observations = engine.job.observations[engine.dataset]
     return engine.run(FirstOrder(strategy.optimiser, engine.tol, starts, observations, strategy.max_steps))
 

@@ -1,7 +1,7 @@
 """Cut datasets into blocks of one length, so that one compiled program serves any mix of lengths."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,22 +39,21 @@ def gather_blocks(datasets: Datasets, reads: Sequence[int], index: BlockIndex, r
     positions = np.minimum(begins[:, None] + np.arange(rows), np.maximum(begins + counts - 1, 0)[:, None])
     numbers = datasets.rows(positions) if has_rows else positions
 
-    def padded(values: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype | type | None) -> np.ndarray:
-        array = _aligned_zeros((capacity, *shape), np.dtype(dtype))
-        if values is not None:
-            array[: len(values)] = values
-        return array
+    def padded(values: np.ndarray, dtype: type) -> np.ndarray:
+        return np.pad(values.astype(dtype), (0, capacity - len(values)))
 
-    def column(source: Source, dtype: np.dtype | type | None) -> np.ndarray:
+    def column(source: Source, dtype: Any) -> np.ndarray:
         constant = source.role == "constant"
-        values = source.take(index.dataset, numbers) if constant or has_rows else None
-        return padded(values, source.shape if constant else (rows, *source.shape), dtype)
+        array = _aligned_zeros((capacity, *([] if constant else [rows]), *source.shape), np.dtype(dtype))
+        if constant or has_rows:
+            source.take(index.dataset, numbers, out=array[: len(counts)])
+        return array
 
     return Block(
         tuple(column(datasets.sources[i], datasets.sources[i].column.dtype) for i in reads),
         None if datasets.weights is None else column(datasets.weights, np.float64),
-        padded(counts, (), np.int64),
-        padded(index.place == 0, (), np.bool_),
+        padded(counts, np.int64),
+        padded(index.place == 0, np.bool_),
     )
 
 

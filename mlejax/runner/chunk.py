@@ -39,31 +39,36 @@ class Chunk:
 
     def __init__(self, job: Job, dataset: np.ndarray, view: View, workers: int) -> None:
         self.job, self.workers = job, workers
-        self.view = jax.device_put(trees.take(view, self.padding(len(dataset))))
+        self.width = job.plan.narrow if len(dataset) <= job.plan.narrow else job.plan.width
+        self.view = jax.device_put(trees.take(view, self.padding(len(dataset), job.plan.width)))
         members, member_of_lane = np.unique(dataset, return_inverse=True)
         self.index = index_blocks(job.datasets, members, job.plan.rows)
         counts = block_counts(job.datasets.lengths[members], job.plan.rows)
         self.block_count, self.first_block = counts[member_of_lane], (np.cumsum(counts) - counts)[member_of_lane]
 
         lane = np.repeat(np.arange(len(dataset)), self.block_count)
-        block = self.first_block[lane] + places(self.block_count)
+        place = places(self.block_count)
+        block = self.first_block[lane] + place
         by_block = np.argsort(block, kind="stable")
         segment, block = np.divmod(block[by_block], job.plan.capacity)
-        self._pairs = np.split(np.stack([lane[by_block], block]), np.flatnonzero(np.diff(segment)) + 1, axis=1)
+        self._pairs = np.split(np.stack([lane[by_block], block, place[by_block]]), np.flatnonzero(np.diff(segment)) + 1, axis=1)
         self._segments: dict[int, Block] = {}
         self._programs: dict[str, Callable[..., Any]] = {}
 
-    def padding(self, lanes: int) -> np.ndarray:
+    def padding(self, lanes: int, width: int | None = None) -> np.ndarray:
         """An index that fills the chunk's width by repeating the last lane."""
-        return np.minimum(np.arange(self.job.plan.width), lanes - 1)
+        return np.minimum(np.arange(width or self.width), lanes - 1)
 
-    def sums(self, quantity: str, points: Any, wanted: np.ndarray) -> Any:
-        """A method of the objective, summed over the blocks of each wanted lane. `points` has the lanes last."""
+    def sums(self, quantity: str, points: Any, wanted: np.ndarray, stride: int = 1) -> Any:
+        """A method of the objective, summed over every `stride`-th block of each wanted lane. Lanes are last in `points`."""
         job = self.job
+        if self.width < job.plan.width:
+            points, few = np.zeros((len(points), job.plan.width)), points
+            points[:, : self.width] = few
 
         def over_segment(number: int) -> Any:
             pairs = self._pairs[number]
-            pairs, total = pairs[:, wanted[pairs[0]]], None
+            pairs, total = pairs[:2, wanted[pairs[0]] & (pairs[2] % stride == 0)], None
             for span in trees.spans(pairs.shape[1], job.plan.capacity):
                 job.session.check()
                 work = np.full((2, job.plan.capacity), job.plan.width, np.int32)
@@ -71,16 +76,16 @@ class Chunk:
                 args = (points, self.view, self._segment(number), job.captured, work)
                 if quantity not in self._programs:
                     function = partial(_sum_over_tiles, getattr(job.objective, quantity), job.plan.tile)
-                    self._programs[quantity] = compiled((quantity, job.objective.key, job.plan.tile), function, *args)
+                    self._programs[quantity] = compiled((quantity, job.objective.key, job.plan.tile), function, *args, hasty=job.plan.hasty)
                 total = _add(total, self._programs[quantity](*args))
-            return total if len(self._pairs) == 1 else _add(0.0, total)
+            return total if len(self._pairs) == 1 or total is None else np.asarray(total)
 
         total = None
         # A few segments at a time, so that their partial sums do not pile up. The order of addition is fixed.
         for group in trees.spans(len(self._pairs), 8 * self.workers):
             for part in job.session.map(over_segment, range(len(self._pairs))[group], self.workers):
                 total = _add(total, part)
-        return total
+        return total if self.width == job.plan.width else np.asarray(total)[: self.width]
 
     @cached_property
     def all_blocks(self) -> Block:

@@ -88,11 +88,13 @@ class Engine:
         evaluation: Evaluation = jax.tree.map(np.transpose, unpack(sums.T, points.shape[1]))
         return evaluation
 
-    def maximise(self, points: np.ndarray, max_steps: Any, **per_run: Any) -> Outcome:
+    def maximise(self, points: np.ndarray, max_steps: Any, warm_start: bool = False, **per_run: Any) -> Outcome:
         """Newton's method from a point for each run. `per_run` goes to `newton.init`."""
         logarithmic = self.layout.logarithmic & (self.view.basis is None)
-        settings = newton.Settings(np.float64(self.tol), np.bool_(self.job.plan.polish), logarithmic[:, None])
-        return self.run(Newton(settings, points, max_steps=max_steps, **per_run))
+        settings = newton.Settings(np.float64(self.tol), np.bool_(self.job.plan.small), logarithmic[:, None])
+        method = Newton(settings, points, warm_start, max_steps=max_steps, **per_run)
+        outcome = self.run(method)
+        return outcome._replace(steps=outcome.steps + method.warm_steps)
 
     def run(self, method: Method) -> Outcome:
         """A chunk's last few runs wait to be pooled with those of other chunks, so that no slow run holds up many."""
@@ -105,7 +107,11 @@ class Engine:
                 index = (..., np.searchsorted(pending, lanes))
                 state = method.begin(chunk, lanes) if parked is None else trees.take(parked, index)
                 state.stop[len(runs) :] = Stop.HALTED
-                stragglers = len(runs) // _STRAGGLER_SHARE if len(pending) > self.job.plan.width else 0
+                state = method.warm_up(chunk, state, runs) if parked is None else state
+                plan = self.job.plan
+                alone = len(pending) <= plan.width and chunk.width == plan.narrow
+                stragglers = 0 if alone else len(runs) // _STRAGGLER_SHARE
+                stragglers = max(stragglers, plan.narrow // 2) if chunk.width > plan.narrow else stragglers
                 state = iterate(method.advancer(chunk, state), state, stragglers, self.job.session.tick)
                 running = np.flatnonzero(np.asarray(state.stop) == Stop.RUNNING)
                 self.job.session.finish(len(runs) - len(running))
@@ -140,7 +146,7 @@ class Engine:
         plan, dataset = self.job.plan, self.dataset[runs]
         blocks = block_counts(self.job.datasets.lengths[dataset], plan.rows)
         stored = np.cumsum(blocks * (np.diff(dataset, prepend=-1) != 0))
-        worth_sharing = blocks.sum() >= max(8 * plan.tile, plan.capacity // 4) and plan.width > 16
+        worth_sharing = blocks.sum() >= max(8 * plan.tile, 2 * plan.narrow) and plan.width > plan.narrow
         parts = -(-len(runs) // plan.width)
         width = -(-len(runs) // (-(-parts // plan.workers) * plan.workers if worth_sharing else parts))
         groups, begin = [], 0

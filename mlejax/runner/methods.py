@@ -10,13 +10,15 @@ import numpy as np
 from jax import lax
 
 from mlejax import trees
-from mlejax.cache import compiled
+from mlejax.cache import compiled, compiled_meanwhile
 from mlejax.likelihood.graph import frozen
 from mlejax.likelihood.objective import Objective
 from mlejax.runner.chunk import Chunk
+from mlejax.runner.warm_start import warm_start
 from mlejax.solvers import first_order, newton
 from mlejax.solvers.base import Evaluation, Outcome, Stop
 
+_TINY_STEP = 8
 _WORK_PER_PASS = 2**24
 
 
@@ -24,6 +26,8 @@ class Method(Protocol):
     """Begins runs on a chunk, advances them, and reads off where they ended."""
 
     def begin(self, chunk: Chunk, runs: np.ndarray) -> Any: ...
+
+    def warm_up(self, chunk: Chunk, state: Any, runs: np.ndarray) -> Any: ...
 
     def advancer(self, chunk: Chunk, state: Any) -> Callable[[Any, np.ndarray], Any]: ...
 
@@ -39,18 +43,31 @@ def unpack(sums: Any, size: int) -> Evaluation:
 class Newton:
     """`points` has a row for each run. So have the other arguments of `newton.init`, unless they are scalars."""
 
-    def __init__(self, settings: newton.Settings, points: np.ndarray, **per_run: Any) -> None:
-        self._settings, self._points, self._per_run = settings, points, per_run
+    def __init__(self, settings: newton.Settings, points: np.ndarray, warm_start: bool, **per_run: Any) -> None:
+        self._settings, self._points, self._warm_start, self._per_run = settings, points, warm_start, per_run
+        self.warm_steps = np.zeros(len(points), int)
 
     def begin(self, chunk: Chunk, runs: np.ndarray) -> newton.State:
         own = {name: value[runs].T if np.ndim(value) else value for name, value in self._per_run.items()}
         return newton.init(np.ascontiguousarray(self._points[runs].T), **own)
 
+    def warm_up(self, chunk: Chunk, state: newton.State, runs: np.ndarray) -> newton.State:
+        if not self._warm_start:
+            return state
+        state, steps = warm_start(chunk, state, self._stepper(chunk, state))
+        self.warm_steps[runs] = steps[: len(runs)]
+        return state
+
     def advancer(self, chunk: Chunk, state: newton.State) -> Callable[[Any, np.ndarray], Any]:
+        step = self._stepper(chunk, state)
+        return lambda state, running: step(state, chunk.sums("second_order", state.trial, running))
+
+    def _stepper(self, chunk: Chunk, state: newton.State) -> Callable[[newton.State, Any], newton.State]:
         size, width = state.point.shape
+        sums = jax.ShapeDtypeStruct((width, 2 + size + size**2), np.float64)
+        step = compiled_meanwhile("newton", _newton_step, state, sums, self._settings, hasty=chunk.job.plan.hasty and size <= _TINY_STEP)
         settings = jax.device_put(self._settings)
-        step = compiled("newton", _newton_step, state, np.empty((width, 2 + size + size**2)), settings)
-        return lambda state, running: step(state, chunk.sums("second_order", state.trial, running), settings)
+        return lambda state, sums: step(state, sums, settings)
 
     outcome = staticmethod(newton.outcome)
 
@@ -76,6 +93,9 @@ class FirstOrder:
         args = trees.take(self._runs, runs)
         init = jax.vmap(partial(first_order.init, self._optimiser), out_axes=-1)
         state: first_order.State = jax.tree.map(np.array, compiled(("init", self._key), init, *args)(*args))
+        return state
+
+    def warm_up(self, chunk: Chunk, state: first_order.State, runs: np.ndarray) -> first_order.State:
         return state
 
     def advancer(self, chunk: Chunk, state: first_order.State) -> Callable[[Any, np.ndarray], Any]:

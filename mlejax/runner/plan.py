@@ -8,7 +8,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from mlejax.likelihood.objective import Objective
+from mlejax.cache import Cache
+from mlejax.likelihood.objective import Block, Objective, View
 
 # All in array elements.
 _CACHE = 2**14
@@ -18,24 +19,33 @@ _WORK_PER_CALL = 2**28
 _ACCELERATOR_FACTOR = 64
 
 _WORTH_REWRITING = 2**19
+_TINY_LOOP = 24
+_WORTH_OPTIMISING = 2**17
+_NARROW = 32
 _SMALL_JOB_ROWS = 2**14
 _BLOCK_OVERHEAD = 12
 """What a block costs beyond its rows, in rows."""
 
 
+_fused = Cache(64)
+
+
 class Plan(NamedTuple):
     """Datasets are cut into blocks of `rows` rows, and go to the device in segments of `capacity` blocks.
 
-    The objective is evaluated on `tile` blocks at a time, and the solver steps `width` runs at a time. With
-    `polish`, steps are so cheap that one more is taken after convergence.
+    The objective is evaluated on `tile` blocks at a time, and the solver steps `width` runs at a time, or
+    `narrow` when there are few. A `small` job can afford a step more than it needs, and a `hasty` one costs less to
+    run than to optimise.
     """
 
     rows: int
     tile: int
     capacity: int
     width: int
+    narrow: int
     workers: int
-    polish: bool
+    small: bool
+    hasty: bool
 
 
 def is_accelerator() -> bool:
@@ -59,6 +69,9 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
     work = density.cost.work * (size + 1 if hessian else 2)
     stored = max(1, sum(node.size for node in density.columns))
     # Wide rows come in short blocks, unless what a block adds to the sums is wider still.
+    if objective.kernel is not None:
+        # A kernel keeps no tangents, and each block's sums should cost little beside its rows.
+        footprint, tangents, work = stored, min(stored, 8), density.cost.work + size * stored
     longest = min(max(2 * _CACHE // tangents, 1024) * factor, _TILE_MEMORY // footprint, _WORK_PER_CALL // work)
     longest = _power_of_two(min(longest, _SEGMENT_MEMORY * factor // stored))
 
@@ -73,30 +86,49 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
         rows = _best_block(lengths, longest, fine=total > 8 * _SMALL_JOB_ROWS and not few_runs)
 
     most = max(1, min(_SEGMENT_MEMORY * factor // (rows * stored), _WORK_PER_CALL * factor // (rows * work)))
-    lanes = _power_of_two(2**18 * factor // size**2 if hessian and size else 2**16 * factor // max(size, 1))
+    lanes = _power_of_two(2**15 * factor // size**2 + 32 * (size <= 64) if hessian and size else 2**16 * factor // max(size, 1))
     if few_runs:
         tile, capacity = 1, min(16 if small else 64, most)
-        width = min(16, lanes) if hessian and size <= 24 else 1
+        width = min(_NARROW, lanes) if hessian and size <= 24 else 1
     else:
         # A loop in the density pays for each operation at each pass, however many blocks share it.
         wanted = 64 if density.cost.has_loop else _CACHE // (rows * footprint)
         if objective.kernel is not None:
-            wanted = int(os.environ.get("TILE",8192)) // rows if objective.kernel.components else 256
+            wanted = _CACHE // 4 // rows if objective.kernel.components else 256
         tile = _power_of_two(min(wanted * factor**2, _TILE_MEMORY * factor // (rows * footprint), most, 256 * factor))
-        width = min(lanes, (1024 if hessian else 32) * factor, 8 * _power_of_two(max(most, 16)))
-        width = min(width, 128 * factor) if len(lengths) * restarts < 256 * factor else width
+        width = min(lanes, (2048 if hessian else 32) * factor, 8 * _power_of_two(max(most, 16)))
+        width = min(width, 128 * factor) if len(lengths) * restarts < 512 * factor else width
         capacity = min(max(width, 2**16 // rows), most)
+        tile = 1 if factor == 1 and density.cost.has_loop and hessian and _loops_are_fused(objective, rows) else tile
         tile = min(tile, _power_of_two(capacity))
+    narrow = min(width, _NARROW) if hessian and factor == 1 else width
     workers = 1 if factor > 1 else _cores()
-    return Plan(rows, tile, _power_of_two(capacity), width, workers, polish=few_runs and small)
+    return Plan(rows, tile, _power_of_two(capacity), width, narrow, workers, few_runs and small, hasty=total * restarts * density.cost.work < _WORTH_OPTIMISING)
+
+
+def _loops_are_fused(objective: Objective, rows: int) -> bool:
+    """Whether, for one block at a time, XLA compiles each loop as a single kernel. It does if the body is tiny."""
+    density = objective.density
+
+    def find_out() -> bool:
+        if rows > 1 or density.cost.loop_body > _TINY_LOOP:
+            return False
+        inputs = [jax.ShapeDtypeStruct(node.shape, node.dtype) for node in density.graph.inputs]
+        columns, captured = np.split(np.array(inputs, object)[len(density.parameters) :], [len(density.columns)])
+        view = View(np.zeros((3, objective.layout.schema.elements)))
+        args = np.zeros(objective.layout.size), view, Block(tuple(columns), None, 1, True), tuple(captured)
+        program = jax.jit(objective.second_order).lower(*args).compile({"xla_backend_optimization_level": 0}).as_text()
+        return program is not None and program.count("xla_cpu_small_call") >= program.count(" while(")
+
+    return _fused.get(objective.key, find_out)
 
 
 def _best_block(lengths: np.ndarray, longest: int, fine: bool) -> int:
     """The block length that wastes least, from a ladder that is coarse unless the work is worth a compilation."""
     exponents = np.arange(0, math.log2(longest) + 1e-9, 1 / 8 if fine else 2)
     ladder = np.unique(np.ceil(2**exponents / 4) * 4).clip(max=longest).astype(int)
-    sample = lengths[:: max(1, len(lengths) // 4096), None]
-    costs = (np.maximum(-(-sample // ladder), 1) * (ladder + _BLOCK_OVERHEAD * (1 if fine else 8))).sum(0)
+    sample, counts = np.unique(lengths[:: max(1, len(lengths) // 4096)], return_counts=True)
+    costs = counts @ np.maximum(-(-sample[:, None] // ladder), 1) * (ladder + _BLOCK_OVERHEAD * (1 if fine else 8))
     return int(ladder[np.argmin(costs)])
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from mlejax import trees
 from mlejax.runner import draws
-from mlejax.runner.attempts import Attempts, Strategy, attempt
+from mlejax.runner.attempts import Attempts, Strategy, Terms, attempt
 from mlejax.runner.engine import Engine
+from mlejax.solvers.newton import DRIFT_FLOOR
 from mlejax.status import Ending
 from mlejax.verdicts.findings import Findings
 
@@ -51,8 +52,11 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy) -> Search:
         more = np.repeat(pending, len(numbers))
         relative = np.tile(rescaled | (np.array(numbers) % 3 == 0) & (asked is None), len(pending))
         points = points.reshape(len(more), -1)
+        # A retry matters only if it does better than a supremum that is already known.
+        incumbent = trees.take(best.findings, more)
+        to_beat = np.where((incumbent.ending <= Ending.FLAT) & (asked is None), incumbent.value, -np.inf)
         retreats = partial(draws.retreats, points, starts[more])
-        runs = trees.concatenate([runs, attempt(engine[more], points, strategy, retreats, relative)])
+        runs = trees.concatenate([runs, attempt(engine[more], points, strategy, retreats, Terms(relative, to_beat))])
         owner = np.concatenate([owner, more])
         chosen, passed_over[troubled] = _choose(runs.findings, owner)
         trees.put(best, troubled, trees.take(runs, chosen))
@@ -100,7 +104,7 @@ def _choose(runs: Findings, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     has_maximum = highest(np.isin(runs.ending, [Ending.MAXIMUM, Ending.SCORE_ONLY, Ending.BOUNDARY, Ending.FLAT])) > 0
     standing = np.select(
-        [runs.ending == Ending.INVALID, runs.ending == Ending.ROUNDING, (runs.ending == Ending.SPIKE) & has_maximum],
+        [np.isin(runs.ending, [Ending.INVALID, Ending.ABANDONED]), runs.ending == Ending.ROUNDING, (runs.ending == Ending.SPIKE) & has_maximum],
         [0.0, 1.0, 2.0],
         3.0,
     )
@@ -116,8 +120,10 @@ def _choose(runs: Findings, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _is_settled(best: Findings, runs: Findings, owner: np.ndarray) -> np.ndarray:
     """Whether a dataset's retries can stop: its best is a maximum that two runs found, or all runs tell one story."""
     agrees = same_level(best.value[owner], runs.value, np.maximum(best.noise[owner], runs.noise))
+    on_the_way = best.value[owner] - runs.value < 10 * DRIFT_FLOOR * np.maximum(np.abs(runs.value), 100)
+    agrees |= (runs.ending == Ending.ABANDONED) & on_the_way
     agrees |= (runs.ending == best.ending[owner]) & np.isin(runs.ending, [Ending.SPIKE, Ending.UNBOUNDED])
     dissent = np.bincount(owner, ~agrees & (runs.ending < Ending.ROUNDING), len(best.value))
     support = np.bincount(owner, agrees, len(best.value))
     unanimous = (dissent == 0) & (support > 2) & (best.ending < Ending.OUT_OF_STEPS)
-    return np.asarray(unanimous | (best.ending == Ending.MAXIMUM) & (support > 1))
+    return unanimous | (best.ending <= Ending.BOUNDARY) & (support > 1)

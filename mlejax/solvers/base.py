@@ -4,6 +4,7 @@ import enum
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+import jax.numpy as jnp
 import numpy as np
 
 EPS = float(np.finfo(np.float64).eps)
@@ -19,6 +20,8 @@ class Stop(enum.IntEnum):
     OUT_OF_STEPS = 3
     NOT_FINITE = 4
     """The start has no finite value or derivatives."""
+    ABANDONED = 5
+    """Set by the caller, for a run that is not worth a diagnosis."""
 
 
 class Evaluation(NamedTuple):
@@ -49,6 +52,12 @@ class Outcome(NamedTuple):
     stop: np.ndarray
     concave: np.ndarray
     undefined: np.ndarray
+
+
+def first_that_holds(not_finite: Any, certified: Any, halted: Any, out_of_steps: Any) -> Any:
+    """The reason to stop, as a `Stop`."""
+    stop = jnp.where(halted, int(Stop.HALTED), jnp.where(out_of_steps, int(Stop.OUT_OF_STEPS), int(Stop.RUNNING)))
+    return jnp.where(not_finite, int(Stop.NOT_FINITE), jnp.where(certified, int(Stop.CERTIFIED), stop))
 
 
 def tolerance(tol: Any, magnitude: Any) -> Any:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from mlejax.solvers.base import Evaluation, Outcome, Stop, tolerance
+from mlejax.solvers.base import Evaluation, Outcome, Stop, first_that_holds, tolerance
 
 _PATIENCE = 1000
 _MOST_PRODUCTS = 200
@@ -86,11 +86,8 @@ def step(optimiser: Any, state: State, surface: Surface, tol: jax.Array) -> Stat
 
     improved = finite & (at.value > state.value)
     idle = jnp.where(improved, 0, state.idle + jnp.where((following == trial).all(), _PATIENCE // 20, 1))
-    stop = jnp.select(
-        [(state.steps < 0) & ~finite, converged, idle >= _PATIENCE, state.steps + 1 >= state.max_steps],
-        [int(code) for code in (Stop.NOT_FINITE, Stop.CERTIFIED, Stop.HALTED, Stop.OUT_OF_STEPS)],
-        int(Stop.RUNNING),
-    )
+    out_of_steps = state.steps + 1 >= state.max_steps
+    stop = first_that_holds((state.steps < 0) & ~finite, converged, idle >= _PATIENCE, out_of_steps)
     advanced = state._replace(
         trial=following,
         optimiser=jax.tree.map(lambda new, old: jnp.where(finite, new, old), memory, state.optimiser),

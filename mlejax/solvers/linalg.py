@@ -41,8 +41,8 @@ def invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
         is_k = (jnp.arange(size) == k)[:, None]
         pivot = swept[k, k]
         row = jnp.where(is_k, -1.0, swept[k])
-        rest = jnp.where(is_k[:, None] | is_k[None], 0.0, swept)
-        return rest - row[:, None] * row[None] * (1 / pivot), definite & (pivot > 0)
+        kept = 1.0 - is_k
+        return swept * (kept[:, None] * kept[None]) - row[:, None] * (row / pivot)[None], definite & (pivot > 0)
 
     swept, definite = lax.fori_loop(0, size, sweep, (matrix, jnp.ones(matrix.shape[-1], bool)))
     return -swept, definite

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mlejax.solvers.base import EPS, Evaluation, Outcome, Stop, resolution, tolerance
+from mlejax.solvers.base import EPS, Evaluation, Outcome, Stop, first_that_holds, resolution, tolerance
 from mlejax.solvers.linalg import diagonal, dot, identity, times
 from mlejax.solvers.trust_region import propose
 
@@ -21,7 +21,6 @@ _IDLE_STEPS = 40
 _LARGEST_INFLATION = 1e9
 _LONGEST_LOG_STEP = 4.0
 _SCALE_MEMORY = 0.7
-_FIRST_RADIUS = 1.0
 _GROWTH = 3.0
 
 
@@ -58,6 +57,9 @@ class State(NamedTuple):
     undefined: Any
 
 
+_OUTCOME = ("covariance", "steps", "stop", "concave", "undefined")
+
+
 def init(point: np.ndarray, max_steps: Any, free: Any = True, relative: Any = False, floor: Any = DRIFT_FLOOR) -> State:
     size, lanes = point.shape
 
@@ -68,13 +70,13 @@ def init(point: np.ndarray, max_steps: Any, free: Any = True, relative: Any = Fa
     return State(
         point=point,
         at=at,
-        covariance=at.information,
+        covariance=each(0.0, size, size),
         trial=point,
         predicted=each(np.inf),
         is_newton=each(False),
         length=each(0.0),
         radius=each(1.0),
-        scale=at.score,
+        scale=each(0.0, size),
         free=each(free, size),
         relative=each(relative),
         floor=each(floor),
@@ -95,9 +97,9 @@ def outcome(state: State) -> Outcome:
 def step(state: State, new: Evaluation, settings: Settings) -> State:
     first, running = state.steps < 0, state.stop == Stop.RUNNING
     new = _restricted(new, state.free)
-    finite = jnp.isfinite(new.value + new.score.sum(0) + new.information.sum((0, 1)))
-    ratio = _gain_ratio(state, new, settings.tol)
-    accepted = finite & (first | (ratio > 1e-3))
+    finite = jnp.isfinite(new.value + (new.score + new.information.sum(0)).sum(0))
+    ratio = _gain_ratio(state, new)
+    accepted = running & finite & (first | (ratio > 1e-3))
     point, at = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), (state.trial, new), (state.point, state.at))
 
     curvature = jnp.abs(diagonal(at.information))
@@ -133,11 +135,7 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     idle = jnp.where(predicted <= tol, state.idle + 10, jnp.where(predicted < 1e-7 * at.magnitude, state.idle + 1, 0))
     drifting = accepted & state.is_newton & ~steady & (state.predicted < state.floor * at.magnitude)
     halted = (idle >= _IDLE_STEPS) | drifting | (~accepted & (point + move == point).all(0))
-    stop = jnp.select(
-        [first & ~finite, certified, halted, state.steps + 1 >= state.max_steps],
-        [int(code) for code in (Stop.NOT_FINITE, Stop.CERTIFIED, Stop.HALTED, Stop.OUT_OF_STEPS)],
-        int(Stop.RUNNING),
-    )
+    stop = first_that_holds(first & ~finite, certified, halted, state.steps + 1 >= state.max_steps)
     advanced = state._replace(
         point=point,
         at=at,
@@ -154,7 +152,9 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
         concave=state.concave & (proposal.definite | (predicted < _SMALL_GAIN) | (proposal.shift < 1e-8)),
         undefined=state.undefined | (jnp.isfinite(new.value) & ~finite),
     )
-    return jax.tree.map(lambda a, b: jnp.where(running, a, b), advanced, state)
+    # Only what `outcome` reads has to stand still in a lane that has stopped.
+    kept = {name: jnp.where(running, getattr(advanced, name), getattr(state, name)) for name in _OUTCOME}
+    return advanced._replace(**kept)
 
 
 def _restricted(new: Evaluation, free: jax.Array) -> Evaluation:
@@ -164,13 +164,13 @@ def _restricted(new: Evaluation, free: jax.Array) -> Evaluation:
     return new._replace(score=jnp.where(free, new.score, 0.0), information=information)
 
 
-def _gain_ratio(state: State, new: Evaluation, tol: jax.Array) -> jax.Array:
+def _gain_ratio(state: State, new: Evaluation) -> jax.Array:
     """The actual gain over the predicted one."""
     old, move = state.at, state.trial - state.point
     by_value = new.value - old.value
     # Integrating the score along the step (Hermite's rule) measures a small gain that rounding would hide.
     by_score = dot(move, (old.score + new.score) / 2 + times(new.information - old.information, move) / 12)
-    noise = tolerance(jnp.minimum(tol, 1e-12), old.magnitude)
+    noise = tolerance(1e-12, old.magnitude)
     small = state.predicted < _SMALL_GAIN + noise
     smooth = (jnp.abs(by_score / state.predicted - 1) < 0.5) | (state.predicted < 10 * noise)
     trust_score = small & smooth & (jnp.abs(by_value - by_score) < 1e-3 + 100 * noise)
@@ -192,7 +192,7 @@ def _scale(state: State, point: jax.Array, curvature: jax.Array, accepted: jax.A
 
 def _radius(state: State, ratio: jax.Array, scaled_score: jax.Array) -> jax.Array:
     initial = jnp.where(
-        state.relative, 0.5, _FIRST_RADIUS * jnp.maximum(jnp.sqrt(dot(scaled_score, scaled_score)), 1.0)
+        state.relative, 0.5, jnp.maximum(jnp.sqrt(dot(scaled_score, scaled_score)), 1.0)
     )
     shrunk = state.length * jnp.where(ratio > -1, 0.5, jnp.where(ratio > -100, 0.25, 0.1))
     grown = jnp.where(ratio > 0.75, jnp.maximum(state.radius, _GROWTH * state.length), state.radius)

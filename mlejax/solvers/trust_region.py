@@ -8,7 +8,8 @@ from jax import lax
 
 from mlejax.solvers.linalg import diagonal, dot, identity, invert, times
 
-_MOST_SHIFTS = 14
+_MOST_SHIFTS = 16
+_LANES_TOGETHER = 256
 
 
 class Proposal(NamedTuple):
@@ -34,6 +35,13 @@ def propose(information: jax.Array, score: jax.Array, radius: jax.Array, wanted:
 
     At an exact saddle the step is 0. Leaving one takes an eigenvector, which is too slow to find at every step.
     """
+    lanes = len(radius)
+    if lanes > _LANES_TOGETHER and jax.default_backend() == "cpu":
+        # The search goes on until its slowest lane is done, so it is run on few at a time.
+        tiles = [jnp.moveaxis(a.reshape(*a.shape[:-1], -1, _LANES_TOGETHER), -2, 0) for a in (information, score, radius, wanted)]
+        proposals = lax.map(lambda tile: propose(*tile), tiles)
+        return Proposal(*(jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], lanes) for a in proposals))
+
     steepness = jnp.sqrt(dot(score, score))
     size = jnp.abs(information).sum(0).max(0)
     lower = jnp.maximum(-diagonal(information).min(0), jnp.maximum(steepness / radius - size, 1e-15 * size))
@@ -48,12 +56,14 @@ def propose(information: jax.Array, score: jax.Array, radius: jax.Array, wanted:
         short = definite & (length <= radius)
         lower = jnp.where(short, search.lower, jnp.maximum(search.lower, shift))
         upper = jnp.where(short, shift, search.upper)
-        near_edge = definite & (jnp.abs(length / radius - 1) < 0.3)
-        done = search.done | near_edge | (short & (shift <= 2 * lower))
+        near_edge = definite & (jnp.abs(length / radius - 1) < 0.4)
+        # A shorter step will do if a smaller shift is impossible, or would gain little more.
+        as_good = (shift <= 2 * lower) | (shift * length**2 < 0.1 * dot(step, score))
+        done = search.done | near_edge | (short & as_good)
 
         # Newton's method on 1 / length, which is nearly linear in the shift, inside a shrinking bracket.
         guess = shift + length**2 / dot(step, times(inverse, step)) * (length / radius - 1)
-        guess = jnp.where(definite & (lower < guess) & (guess < upper), guess, jnp.sqrt(lower) * jnp.sqrt(upper))
+        guess = jnp.where(definite & (lower < guess) & (guess < upper), guess, jnp.maximum(jnp.sqrt(lower) * jnp.sqrt(upper), upper / 30))
         old, better = search.proposal, definite & ~search.done
         proposal = Proposal(
             jnp.where(better, step * jnp.where(near_edge | short, 1.0, radius / length), old.step),
@@ -65,4 +75,4 @@ def propose(information: jax.Array, score: jax.Array, radius: jax.Array, wanted:
 
     steepest = Proposal(score / upper, upper, information, wanted)
     start = _Search(steepest, jnp.zeros_like(radius), lower, upper, ~wanted, jnp.zeros((), int))
-    return lax.while_loop(lambda s: (s.tries == 0) | (s.tries < _MOST_SHIFTS) & ~s.done.all(), attempt, start).proposal
+    return lax.while_loop(lambda s: (s.tries < _MOST_SHIFTS) & ~s.done.all(), attempt, start).proposal

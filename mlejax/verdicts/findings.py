@@ -26,7 +26,7 @@ class Runs(Protocol):
     def rotated(self, origin: np.ndarray, basis: np.ndarray) -> "Runs": ...
     def smoothed(self, width: np.ndarray, barrier: np.ndarray) -> "Runs": ...
     def evaluate(self, points: np.ndarray) -> Evaluation: ...
-    def maximise(self, points: np.ndarray, max_steps: Any, **per_run: Any) -> Outcome: ...
+    def maximise(self, points: np.ndarray, max_steps: Any, *, free: Any = ..., floor: Any = ...) -> Outcome: ...
 
 
 class Findings(NamedTuple):
@@ -53,6 +53,7 @@ def as_solved(runs: Runs, outcome: Outcome) -> Findings:
     """What can be said from the solver's own account."""
     endings = np.zeros(len(Stop), np.int8)
     endings[[Stop.HALTED, Stop.OUT_OF_STEPS, Stop.NOT_FINITE]] = Ending.STALLED, Ending.OUT_OF_STEPS, Ending.INVALID
+    endings[Stop.ABANDONED] = Ending.ABANDONED
     shape = (len(outcome.value), runs.layout.schema.elements)
     formed = outcome.covariance.shape[1] == runs.layout.size
     return Findings(

@@ -77,7 +77,7 @@ class Kernel:
         values = self._values([self.rest, *(each.feature for each in self.components)], list(args.values()), known)
         predictors = dict.fromkeys(component.predictor for component in self.components)
         first, second = differentiate(self.rest, predictors, values, weights, order)
-        gradient, hessian = lift(self.components, values, first, second, len(weights))
+        value, gradient, hessian = lift(self.components, values, first, second, weights * values[self.rest])
         if hessian is not None:
             transpose = jax.vmap(lambda row: pull_back(row)[0], out_axes=1)
             hessian = transpose(transpose(hessian))
@@ -86,7 +86,7 @@ class Kernel:
             flat, (separable, _) = outer(v)
             return separable + (gradient * (flat - here)).sum()
 
-        return (weights * values[self.rest]).sum(), surrogate, hessian
+        return value, surrogate, hessian
 
     def _whole_column(self, expr: Expr) -> Node | None:
         node, index = expr.detail if expr.op == "element" else (None, None)

@@ -61,11 +61,16 @@ def lift(
     values: Mapping[Expr, Any],
     first: Mapping[Expr, Any],
     second: Mapping[tuple[Expr, Expr], Any] | None,
-    rows: int,
-) -> tuple[jax.Array, jax.Array | None]:
-    """Sum each row's derivatives in the predictors into the gradient and Hessian in the coefficients, end to end."""
+    terms: jax.Array,
+) -> tuple[jax.Array, jax.Array, jax.Array | None]:
+    """Sum the rows' terms and their derivatives in the predictors into a value, a gradient and a Hessian.
+
+    The last two are in the coefficients, end to end.
+    """
     scalars = [c for c in components if c.kind == "scalar"]
+    rows = len(terms)
     sums = _Sums(rows)
+    value = sums.of(terms)
 
     def slope(a: Component) -> Any:
         return _scaled(first.get(a.predictor), a.sign)
@@ -80,7 +85,7 @@ def lift(
     def transposed(c: Component, columns: jax.Array) -> jax.Array:
         """X' columns, for a component with a vector of coefficients."""
         if c.kind == "design":
-            return values[c.feature].T @ columns
+            return jnp.tensordot(columns, values[c.feature], (0, 0)).T
         return jax.ops.segment_sum(columns, values[c.feature], values[c.coefficient].size)
 
     def full(w: Any) -> jax.Array:
@@ -100,19 +105,19 @@ def lift(
     vectors = components[len(scalars) :]
     gradient = jnp.concatenate([_stack([totals[k] for k in slopes]), *(transposed(c, full(slope(c))) for c in vectors)])
     if second is None:
-        return gradient, None
+        return totals[value], gradient, None
 
     count = range(len(scalars))
     corner = _stack([totals[lower[max(i, j)][min(i, j)]] for i in count for j in count]).reshape(len(count), len(count))
     if not vectors:
-        return gradient, corner
+        return totals[value], gradient, corner
     edges = [
         _stack([transposed(a, full(weighted(weight(a, b), b))) for b in scalars]).reshape(-1, values[a.coefficient].size)
         for a in vectors
     ]
     blocks = {(i, j): block(a, b) for i, a in enumerate(vectors) for j, b in enumerate(vectors[: i + 1])}
     rest = [[edge.T, *(blocks[i, j] if j <= i else blocks[j, i].T for j in range(len(vectors)))] for i, edge in enumerate(edges)]
-    return gradient, jnp.block([[corner, *edges], *rest])
+    return totals[value], gradient, jnp.block([[corner, *edges], *rest])
 
 
 class _Sums:
@@ -133,7 +138,7 @@ class _Sums:
         def add(a: Any, b: Any) -> Any:
             return jax.tree.map(jnp.add, a, b)
 
-        return [*(lax.reduce(self._terms, [0.0] * len(self._terms), add, (0,)) if self._terms else []), 0.0]
+        return [*lax.reduce(self._terms, [0.0] * len(self._terms), add, (0,)), 0.0]
 
 
 def _scaled(value: Any, sign: float) -> Any:
