@@ -19,11 +19,13 @@ lint: $(VENV)/.has-lint
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.batches
+	$(BIN)/python -m benchmarks.large
+	$(BIN)/python -m benchmarks.small
 	$(BIN)/python -m benchmarks.scaling
 
 robustness: $(VENV)/.has-bench
-	$(BIN)/python -m benchmarks.nist $(NIST_FOLDER)
-	$(BIN)/python -m benchmarks.random_starts
+	$(BIN)/python -m benchmarks.robustness nist $(NIST_FOLDER)
+	$(BIN)/python -m benchmarks.robustness random
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]" $(PIN)

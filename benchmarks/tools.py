@@ -59,15 +59,15 @@ class Unconstrained:
     def __init__(self, logpdf, params, joint=False):
         with np.errstate(all="ignore"):
             starts = resolve_starts(params, None, None, Batch(1, None, lambda value: value, False, [0]))
-        self.layout, self.start, self._given = starts.layout, starts.point[0], starts.given
+        self.layout, self.start, self.given = starts.layout, starts.point[0], starts.given
         self._logpdf, self._joint = logpdf, joint
 
     def cost(self, u, data):
-        params = trees.unflatten(self.layout.schema.template, self.layout.leaves(u, self._given[0]))
+        params = trees.unflatten(self.layout.schema.template, self.layout.leaves(u, self.given[0]))
         return -(self._logpdf if self._joint else jax.vmap(self._logpdf, (None, 0)))(params, data).sum()
 
     def natural(self, points):
-        return self.layout.constrain(np.asarray(points), self._given)
+        return self.layout.constrain(np.asarray(points), self.given)
 
     def optimistix_bfgs(self, start, data, tolerance=1e-6, max_steps=256):
         import optimistix

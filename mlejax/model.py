@@ -11,6 +11,7 @@ from mlejax import limits
 from mlejax.checks.report import Report, check_density
 from mlejax.data.reading import Extras, read_many, read_one
 from mlejax.fitting import fit_problem
+from mlejax.likelihood.rewrites.account import describe_rewrites
 from mlejax.likelihood.tracing import Formula
 from mlejax.options import Options, read_options
 from mlejax.parameters.layout import Layout
@@ -19,6 +20,7 @@ from mlejax.problem import Definition, Problem, prepare
 from mlejax.results.fit import Fit, Fits
 from mlejax.results.tables import status_counts
 from mlejax.runner.engine import Engine
+from mlejax.runner.plan import is_accelerator
 from mlejax.runner.threads import Session
 from mlejax.solvers.base import Evaluation
 from mlejax.status import Ending, FitWarning, Status
@@ -80,8 +82,8 @@ class Model:
             weights: How many times each row counts, or the name of a column that says so.
             shared: More columns, merged into each row.
             constants: Single values, merged into each row and passed to `extra`.
-            **options: `start`, `fixed`, `method`, `restarts`, `seed`, `missing`, `cov`, `max_steps`, `tol` and
-                `progress`, as described in docs/fitting.md.
+            **options: `start`, `fixed`, `method`, `restarts`, `seed`, `missing`, `cov`, `max_steps`, `tol`,
+                `progress` and `rewrite`, as described in docs/fitting.md.
 
         Raises:
             ValueError: The data or the options are unusable, or no start has a finite log-likelihood.
@@ -157,6 +159,15 @@ class Model:
                 layout, given, Session(), hessian=layout.size <= limits.MOST_PARAMETERS_CHECKED_WITHOUT_COV
             )
             return check_density(Engine(job, np.arange(1), Options.tol), starts[0])
+
+    def rewrites(self, data: Any, *, shared: Columns = None, constants: Columns = None, **options: Any) -> str:
+        """Describe the corrections made to the density, and the rewrites made when there is enough work to repay them.
+
+        `data` is one dataset.
+        """
+        with np.errstate(all="ignore"):
+            problem = self._problem(data, Extras(None, shared, constants), read_options(options))
+        return describe_rewrites(problem.parts[0].traced.density, vectorise=not is_accelerator())
 
     @property
     def _is_joint(self) -> bool:

@@ -36,7 +36,7 @@ class Verdict(enum.IntEnum):
 
 
 class Ending(enum.IntEnum):
-    """Why a run has its status. Among runs of equal log-likelihood, the lowest is preferred."""
+    """Why a run has its status. Those up to FLAT have reached their supremum."""
 
     MAXIMUM = 0
     SCORE_ONLY = 1

@@ -237,8 +237,10 @@ class TestDebugger:
         assert_allclose([fit.params, fit.stderr], np.array([1, 60**-0.5]) / X.mean())
 
     def test_a_derivative_that_does_not_exist(self):
-        model = ml.Model(lambda p, x: p["a"] - jnp.exp(p["a"]) - jnp.sqrt(x * p["b"]), {"a": 0.0, "b": ml.positive(1)})
-        with pytest.raises(ValueError, match=r"score for .*b is not finite in row 60 .*sqrt\(0\).*test_densities.py"):
+        rough = jax.custom_jvp(lambda y, x: y * x)
+        rough.defjvp(lambda primals, tangents: (rough(*primals), tangents[0] / primals[1]))
+        model = ml.Model(lambda p, x: -(p["a"] ** 2) - rough(p["b"], x), {"a": 0.0, "b": ml.positive(1)})
+        with pytest.raises(ValueError, match=r"score for b is not finite in row 60 .*test_densities.py"):
             model.fit(np.append(X, 0))
 
 

@@ -197,3 +197,21 @@ def test_verdicts_are_the_same(rng):
     assert {"CONVERGED", "DIVERGED"} <= set(plain.status)
     assert (fast.status == plain.status).all()
     assert_allclose(fast.loglik, plain.loglik, atol=1e-7)
+
+
+def test_the_account_of_what_was_done():
+    assert "each step: nothing" in models.gamma.rewrites(DATA["positive"])
+    assert "1 design matrix product" in models.logit.rewrites({"x": DATA["wide"], "y": DATA["flag"]})
+    assert "since it uses sort" in ml.Model(lambda p, x: jnp.sort(p * x)[0], 1.0).rewrites(DATA["narrow"])
+
+
+@pytest.mark.parametrize("rare", [False, True])
+def test_a_warm_start_on_sorted_rows_gives_the_exact_fit(rng, rare):
+    data = models.logit_data(rng, 300_000)
+    x, y = data["x"][np.argsort(data["y"])], np.sort(data["y"])
+    # These four rows lie outside the subsample, which therefore has no maximum.
+    x = np.column_stack([x, np.isin(np.arange(len(y)), [5000, 5001, 299_990, 299_991])]) if rare else x
+    beta, cov = models.logit_by_irls(x, y)
+    fit = models.logit.fit({"x": x, "y": y})
+    assert np.all(np.abs(fit.params["beta"] - beta) < 1e-4 * np.sqrt(cov.diagonal()))
+    assert_allclose(fit.stderr["beta"], np.sqrt(cov.diagonal()), rtol=1e-5)

@@ -193,6 +193,18 @@ class TestDivergence:
         assert fit.params["beta"][2] == pytest.approx(beta[1], rel=1e-6)
         assert fit.stderr["beta"][2] == pytest.approx(cov[1, 1] ** 0.5, rel=1e-5)
 
+    @pytest.mark.parametrize("shift", [0, 5e4])
+    @pytest.mark.parametrize("softplus", [jax.nn.softplus, lambda eta: jnp.log(1 + jnp.exp(eta))])
+    def test_a_logit_converges_exactly_when_its_classes_overlap(self, rng, softplus, shift):
+        x, y = rng.normal(size=(300, 6)), rng.integers(0, 2, (300, 6))
+        lowest, highest = ([np.where(y == k, sign * x, np.inf).min(1) * sign for k in (0, 1)] for sign in (1, -1))
+        overlap = (lowest[0] < highest[1]) & (lowest[1] < highest[0])
+        model = ml.Model(lambda p, r: r[1] * (p[0] + p[1] * r[0]) - softplus(p[0] + p[1] * r[0]), np.zeros(2))
+        with pytest.warns(ml.FitWarning):
+            fits = model.fit_many((x + shift, y))
+        assert fits.status.tolist() == np.where(overlap, "CONVERGED", "DIVERGED").tolist()
+        assert np.isnan(fits.stderr[~overlap]).all()
+
     def test_complete_separation(self, rng):
         x = rng.normal(size=100)
         fit = fit_with_status("DIVERGED", models.logit, {"x": design(x), "y": 1.0 * (x > 0.3)})

@@ -9,10 +9,23 @@ import jax.scipy.special
 import numpy as np
 
 from mlejax import special
-from mlejax.likelihood.graph import Graph, Node, call, from_jaxpr, with_bodies
+from mlejax.likelihood.graph import Graph, Node, call, from_jaxpr, literal, with_bodies
 from mlejax.likelihood.patterns import custom_function, match, pattern_of, unbroadcast
+from mlejax.special.rules import with_partials
 
-_FUNCTIONS: dict[str, Any] = {"xlogy": special.xlogy, "xlog1py": special.xlog1py, "log_ndtr": special.log_ndtr}
+
+@with_partials(lambda x, y: special.sigmoid(x - y), lambda x, y: special.sigmoid(y - x))
+def logaddexp(x: jax.Array, y: jax.Array) -> jax.Array:
+    """JAX 0.10's second derivative is a difference of numbers near 1, and so is noise where it is small."""
+    return jnp.logaddexp(x, y)
+
+
+_FUNCTIONS: dict[str, Any] = {
+    "xlogy": special.xlogy,
+    "xlog1py": special.xlog1py,
+    "log_ndtr": special.log_ndtr,
+    "logaddexp": logaddexp,
+}
 _PRIMITIVES: dict[str, Any] = {
     "igamma": special.gammainc,
     "igammac": special.gammaincc,
@@ -35,7 +48,7 @@ def corrected(graph: Graph) -> Graph:
             return _without_its_rule(node)
         if node.dtype != np.float64:
             return with_bodies(node, lambda body, _: corrected(body))
-        return _function(node) or _log_of_a_tail(node) or _lgamma_difference(node) or _zero_weight(node)
+        return _function(node) or _softplus(node) or _log_of_a_tail(node) or _lgamma_difference(node) or _zero_weight(node)
 
     return graph.rewritten(correct)
 
@@ -57,6 +70,16 @@ def _function(node: Node) -> Node | None:
         return call(_PRIMITIVES[node.name], node.inputs, like=node)
     name, arguments = custom_function(node)
     return call(_FUNCTIONS[name], arguments, like=node) if name in _FUNCTIONS else None
+
+
+def _softplus(node: Node) -> Node | None:
+    """log(1 + exp(x)) overflows at x = 710, and from x = 355 its second derivative comes out as 1 instead of 0."""
+    terms = node.inputs if node.name == "log1p" else ()
+    if node.name == "log" and node.inputs[0].name == "add":
+        terms = tuple(each for each in node.inputs[0].inputs if not each.is_literal(1))
+    if len(terms) != 1 or terms[0].name != "exp":
+        return None
+    return call(logaddexp, [terms[0].inputs[0], literal(np.zeros(()))], like=node)
 
 
 def _log_of_a_tail(node: Node) -> Node | None:

@@ -142,6 +142,10 @@ def variable(shape: tuple[int, ...], dtype: Any) -> Node:
     return Node("input", (), shape, dtype)
 
 
+def literal(value: np.ndarray) -> Node:
+    return Node("literal", (), (), value.dtype, params={"value": value})
+
+
 def call(function: Callable[..., Any], inputs: Sequence[Node], like: Node) -> Node:
     """A node that calls a Python function, to take the place of `like`."""
     return Node(function.__name__, tuple(inputs), like.shape, like.dtype, function, site=like.site)
@@ -162,8 +166,7 @@ def from_jaxpr(closed: Any) -> tuple[Graph, list[Any]]:
     def constant(value: Any, aval: Any, is_literal: bool) -> Node:
         if is_literal and not aval.shape and isinstance(aval.dtype, np.dtype):
             value = np.asarray(value, aval.dtype)
-            node = Node("literal", (), (), aval.dtype, params={"value": value})
-            return literals.setdefault((value.dtype, value.tobytes()), node)
+            return literals.setdefault((value.dtype, value.tobytes()), literal(value))
         node = variable(aval.shape, aval.dtype)
         captured[node] = value
         return node

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from mlejax.likelihood.graph import ELEMENTWISE, Graph, Node, call, with_bodies
-from mlejax.likelihood.patterns import custom_function
 from mlejax.special.rules import partial_derivative
 
 _LINEAR = {"add", "sub", "neg", "select_n", "max", "min", "stop_gradient", "copy", "convert_element_type"}
@@ -21,8 +20,6 @@ _LINEAR = {"add", "sub", "neg", "select_n", "max", "min", "stop_gradient", "copy
 
 def with_strong_zeros(graph: Graph) -> Graph:
     def rule(_: Node, node: Node) -> Node | None:
-        if custom_function(node)[0] == "logaddexp":
-            return call(_strong(jnp.logaddexp), node.inputs[0].inputs, like=node)
         if node.is_float and node.name in ELEMENTWISE - _LINEAR and all(each.is_float for each in node.inputs):
             return call(_strong(node.apply), node.inputs, like=node)
         return with_bodies(node, lambda body, _: with_strong_zeros(body))

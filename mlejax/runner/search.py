@@ -112,7 +112,10 @@ def _choose(runs: Findings, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     top = highest(np.where(eligible, runs.value, -np.inf))
     noise = highest(np.where(eligible & (runs.value == top), runs.noise, 0.0))
     tied = eligible & ((runs.value == top) | same_level(top, runs.value, np.maximum(noise, runs.noise)))
-    order = np.lexsort((runs.ending, ~tied, group))
+    # Level runs vote on the verdict, and a draw goes to the one that claims least.
+    reached, ballot = runs.ending <= Ending.FLAT, group * len(Ending) + runs.ending
+    votes = np.bincount(ballot, tied)[ballot]
+    order = np.lexsort((runs.ending != Ending.FINITE_SUPREMUM, -votes, ~reached, ~tied, group))
     chosen = order[np.flatnonzero(np.diff(group[order], prepend=-1))]
     return chosen, np.bincount(group, ~eligible & (runs.value > top)).astype(int)
 

@@ -72,6 +72,16 @@ def as_solved(runs: Runs, outcome: Outcome) -> Findings:
     )
 
 
+def is_open(findings: Findings) -> np.ndarray:
+    """Whether a run has stopped without a verdict."""
+    return (findings.ending == Ending.STALLED) | (findings.ending == Ending.OUT_OF_STEPS)
+
+
+def is_drift(findings: Findings) -> np.ndarray:
+    """Whether a run is on its way to a bound or to infinity."""
+    return (findings.ending == Ending.FINITE_SUPREMUM) | (findings.ending == Ending.BOUNDARY)
+
+
 def ending_of(verdicts: np.ndarray) -> np.ndarray:
     """The ending of a run that has reached its supremum, which is set by its worst verdict."""
     worst_first = (Verdict.DIVERGING, Verdict.UNIDENTIFIED, Verdict.AT_BOUND)

@@ -8,7 +8,7 @@ import numpy as np
 
 from mlejax.status import Verdict
 from mlejax.verdicts.curvature import Curvature, analyse
-from mlejax.verdicts.findings import Findings, Runs, ending_of, jacobian
+from mlejax.verdicts.findings import Findings, Runs, elements_moved_by, ending_of, jacobian
 
 # Changes over that step, as logarithms. On an exponential approach both the variance and the margin change by 1.
 _UNSETTLED = 0.2
@@ -16,8 +16,8 @@ _GROWING = 0.6
 _INVOLVED = 1e-7
 
 
-def judge_level(runs: Runs, found: Findings, starts: np.ndarray, shape: Curvature, escape: np.ndarray) -> Findings:
-    """`escape` is a flat direction that leads away from where the likelihood is lower."""
+def judge_level(runs: Runs, found: Findings, starts: np.ndarray, shape: Curvature, escape: np.ndarray, sides: np.ndarray) -> Findings:
+    """`escape` is a level direction that leads away from where the likelihood is lower. `sides` is from `feel_around`."""
     layout, given, points = runs.layout, runs.given, found.point
     # Stepping back, rather than on, keeps clear of underflow and rounding.
     before = points - shape.newton_step
@@ -44,8 +44,18 @@ def judge_level(runs: Runs, found: Findings, starts: np.ndarray, shape: Curvatur
     at_bound = (margin < layout.log_margin(before, given) - _UNSETTLED) | (
         layout.log_margin(points + escape / 4, given) < margin - 1
     )
-    diverging = escaping | (growth > _GROWING) & is_moving & ~in_flat
-    unidentified = in_flat | (np.abs(growth) > _UNSETTLED)
+    near = margin < np.maximum(layout.log_margin(starts, given), 0)
+    at_bound &= near
+    # Once one element runs away, which of the others that lose their information go with it is down to the path taken.
+    growing = (growth > _GROWING) & ~at_bound
+    diverging = escaping | growing & (growing & is_moving).any(1, keepdims=True)
+    # Where the derivatives show nothing of the kind, the values have the last word.
+    overlooked = ~(at_bound | diverging).any(1, keepdims=True) & elements_moved_by(runs, points, np.abs(sides) == 1)
+    closing_in = layout.log_margin(points + np.where(sides == 2, 0, sides) * layout.logarithmic, given) < margin - _UNSETTLED
+    closing_in &= near
+    at_bound |= overlooked & closing_in
+    diverging |= overlooked & ~closing_in.any(1, keepdims=True)
+    unidentified = in_flat | elements_moved_by(runs, points, sides == 2) & ~at_bound.any(1, keepdims=True) | (np.abs(growth) > _UNSETTLED)
     verdicts = np.select(
         [layout.fixed[None], at_bound, diverging, unidentified],
         [Verdict.INTERIOR, Verdict.AT_BOUND, Verdict.DIVERGING, Verdict.UNIDENTIFIED],

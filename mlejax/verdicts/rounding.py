@@ -14,13 +14,14 @@ _ENORMOUS = 1e15
 
 
 class Noise(NamedTuple):
-    """The rounding error of the value, and that of the information's diagonal as a share of itself."""
+    """The rounding error of the value, of the gain that the score promises, and of the information as a share."""
 
     value: np.ndarray
+    gain: np.ndarray
     curvature: np.ndarray
 
 
-def measure_noise(runs: Runs, points: np.ndarray, at: Evaluation) -> Noise:
+def measure_noise(runs: Runs, points: np.ndarray, at: Evaluation, newton_step: np.ndarray) -> Noise:
     """Take steps too small to matter, and see how far the changes stray from what the derivatives say."""
     curvature = np.abs(at.information.diagonal(0, 1, 2))[:, None]
     sizes = np.maximum(np.abs(points), runs.layout.logarithmic)[:, None]
@@ -31,9 +32,11 @@ def measure_noise(runs: Runs, points: np.ndarray, at: Evaluation) -> Noise:
     ends = np.stack([(near.score * moves).sum(2), (at.score[:, None] * moves).sum(2)])
     change = near.value - at.value[:, None]
     value = np.abs(change - np.clip(change, ends.min(0), ends.max(0)))
-    shares = np.abs(np.abs(near.information.diagonal(0, 2, 3)) / curvature - 1)[:, _JITTERS < 1e-6]
-    value, shares = (np.where(np.isfinite(array), array, 0.0) for array in (value, shares))
-    return Noise(np.maximum(value.max(1), EPS * at.magnitude), shares.max((1, 2)))
+    shares = np.abs(np.abs(near.information.diagonal(0, 2, 3)) / curvature - 1)[:, _JITTERS < 1e-9] - 1e-7
+    surprise = near.score - at.score[:, None] + (moves[:, :, None] @ (near.information + at.information[:, None]))[:, :, 0] / 2
+    gain = np.abs((surprise * newton_step[:, None]).sum(2))
+    value, gain, shares = (np.where(np.isfinite(array), array, 0.0) for array in (value, gain, shares))
+    return Noise(np.maximum(value.max(1), EPS * at.magnitude), gain.max(1), shares.max((1, 2)))
 
 
 def runaways(runs: Runs, points: np.ndarray, starts: np.ndarray, at: Evaluation) -> np.ndarray:
@@ -47,8 +50,9 @@ def runaways(runs: Runs, points: np.ndarray, starts: np.ndarray, at: Evaluation)
 
     outward = at.score * np.where(logarithmic, np.sign(points), points)
     far = np.where(logarithmic, np.abs(points - starts) > 50, np.abs(points) > 1e30 * (1 + np.abs(starts)))
+    underflown = ~logarithmic & (np.abs(at.information.diagonal(0, 1, 2)) < 1e-250)
     soaring = (at.value > _ENORMOUS)[:, None] & (np.abs(outward) > 1e-3 * at.value[:, None])
-    return np.asarray(out_of_digits | far & (outward > 0.01) | soaring)
+    return np.asarray(out_of_digits | far & ((outward > 0.01) | underflown) | soaring)
 
 
 def judge_unbounded(runs: Runs, found: Findings, starts: np.ndarray, runaway: np.ndarray, max_steps: int) -> Findings:
