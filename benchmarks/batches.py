@@ -39,11 +39,18 @@ def by_optimistix(workload, runs):
 
 def by_loop(workload, make):
     def dataset(i):
-        return workload.data[i] if isinstance(workload.data, list | np.ndarray) else {k: v[i] for k, v in workload.data.items()}
+        return (
+            workload.data[i]
+            if isinstance(workload.data, list | np.ndarray)
+            else {k: v[i] for k, v in workload.data.items()}
+        )
 
     fit, estimates = make(), []
     fit(dataset(0))
-    count, began = len(next(iter(workload.data.values())) if isinstance(workload.data, dict) else workload.data), time.perf_counter()
+    count, began = (
+        len(next(iter(workload.data.values())) if isinstance(workload.data, dict) else workload.data),
+        time.perf_counter(),
+    )
     while len(estimates) < count and (len(estimates) < 5 or time.perf_counter() - began < LOOP_SECONDS):
         estimates.append(fit(dataset(len(estimates))))
     return np.array(estimates), len(estimates) / (time.perf_counter() - began)

@@ -42,7 +42,9 @@ def peers(family, x, y):
         "negative binomial": (glum.NegativeBinomialDistribution(1 / 3), discrete_model.NegativeBinomial),
     }[family]
     fits = {
-        "glum": lambda: glum.GeneralizedLinearRegressor(family=name, fit_intercept=False, gradient_tol=1e-7).fit(x, y).coef_,
+        "glum": lambda: (
+            glum.GeneralizedLinearRegressor(family=name, fit_intercept=False, gradient_tol=1e-7).fit(x, y).coef_
+        ),
         "statsmodels": lambda: classic(y, x, check_rank=False).fit(disp=False, method="newton").params[: x.shape[1]],
     }
     options = {"solver": "newton-cholesky", "fit_intercept": False, "tol": 1e-7}

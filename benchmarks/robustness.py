@@ -45,7 +45,9 @@ def nist_problem(folder, name):
     for start in problem.starts:
         fit = ml.Model(problem.logpdf, {"b": start, "sigma": ml.positive(1.0)}).fit(problem.data)
         ours = np.append(fit.params["b"], np.log(fit.params["sigma"])), fit.converged
-        for tool, (point, claimed) in zip(TOOLS, [ours, *(solve(np.append(start, 0)) for solve in solvers)], strict=True):
+        for tool, (point, claimed) in zip(
+            TOOLS, [ours, *(solve(np.append(start, 0)) for solve in solvers)], strict=True
+        ):
             solved = problem.is_solved(np.asarray(point[:-1]), -float(model.cost(point, problem.data)))
             counts[tool, "solved"] += solved
             counts[tool, "false"] += bool(claimed) and not solved and not is_maximum(point)

@@ -54,4 +54,6 @@ if __name__ == "__main__":
     print_row("A whole script", f"{ours:.1f} s", f"statsmodels {theirs:.1f} s", f"{ours / theirs:.2f}")
     (estimates, ours), (expected, theirs) = warm(by_mlejax), warm(by_iminuit)
     np.testing.assert_allclose(estimates[:, 1:], expected[:, 1:], atol=0.01)
-    print_row("Another fit, at a new n", f"{ours * 1e3:.1f} ms", f"iminuit {theirs * 1e3:.1f} ms", f"{ours / theirs:.2f}")
+    print_row(
+        "Another fit, at a new n", f"{ours * 1e3:.1f} ms", f"iminuit {theirs * 1e3:.1f} ms", f"{ours / theirs:.2f}"
+    )

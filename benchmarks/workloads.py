@@ -113,7 +113,9 @@ def negative_binomial(rng):
     x = np.concatenate([np.ones((4096, 200, 1)), rng.normal(size=(4096, 200, 3))], -1)
     y = 1.0 * rng.negative_binomial(3, 3 / (3 + np.exp(x @ [1.5, 0.3, -0.2, 0.1])))
     loops = {"statsmodels": statsmodels_fit, "iminuit": minuit(cost, [1, 0, 0, 0, 1], [FREE] * 4 + [POSITIVE])}
-    return Workload(negative_binomial_logpdf, {"beta": [1.0, 0, 0, 0], "size": ml.positive(1.0)}, {"x": x, "y": y}, loops)
+    return Workload(
+        negative_binomial_logpdf, {"beta": [1.0, 0, 0, 0], "size": ml.positive(1.0)}, {"x": x, "y": y}, loops
+    )
 
 
 def student_t(rng):

@@ -55,7 +55,15 @@ class Options:
         if hessian:
             limits.check_hessian(parameters)
         max_steps = self.max_steps or (NEWTON_STEPS if optimiser is None else _FIRST_ORDER_STEPS)
-        return Strategy(optimiser, hessian, int(max_steps), self.restarts, int(self.seed), self.max_steps is None, self.rewrite and optimiser is None)
+        return Strategy(
+            optimiser,
+            hessian,
+            int(max_steps),
+            self.restarts,
+            int(self.seed),
+            self.max_steps is None,
+            self.rewrite and optimiser is None,
+        )
 
 
 def read_options(given: Mapping[str, Any]) -> Options:

@@ -38,7 +38,13 @@ class Part(NamedTuple):
     nobs: np.ndarray
 
     def job(
-        self, layout: Layout, given: np.ndarray, session: Session, restarts: int = 1, hessian: bool = True, rewrite: bool = False
+        self,
+        layout: Layout,
+        given: np.ndarray,
+        session: Session,
+        restarts: int = 1,
+        hessian: bool = True,
+        rewrite: bool = False,
     ) -> Job:
         density, reads, captured, _ = self.traced
         objective = choose_objective(Objective.plain(density, layout), self.datasets.lengths, restarts, rewrite)

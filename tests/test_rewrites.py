@@ -77,8 +77,13 @@ def weibull(p, r):
 
 
 def zero_inflated(p, r):
-    zero, log_count = jax.nn.sigmoid(r["narrow"] @ p["narrow"]), stats.poisson.logpmf(r["count"], jnp.exp(r["wide"] @ p["wide"]))
-    return jnp.where(r["count"] == 0, jnp.logaddexp(jnp.log(zero), jnp.log1p(-zero) + log_count), jnp.log1p(-zero) + log_count)
+    zero, log_count = (
+        jax.nn.sigmoid(r["narrow"] @ p["narrow"]),
+        stats.poisson.logpmf(r["count"], jnp.exp(r["wide"] @ p["wide"])),
+    )
+    return jnp.where(
+        r["count"] == 0, jnp.logaddexp(jnp.log(zero), jnp.log1p(-zero) + log_count), jnp.log1p(-zero) + log_count
+    )
 
 
 @pytest.mark.parametrize(
@@ -104,12 +109,14 @@ def test_exponential_families_leave_nothing_in_the_loop(logpdf):
         zero_inflated,
         lambda p, r: stats.t.logpdf(r["real"], 3 * p["a"], r["narrow"] @ p["narrow"] + p["c"], p["b"]),
         lambda p, r: stats.nbinom.logpmf(r["count"], p["a"], p["a"] / (p["a"] + jnp.exp(r["wide"] @ p["wide"]))),
-        lambda p, r: stats.bernoulli.logpmf(r["flag"], special.expit(p["c"] + p["wide"][r["many"]] + r["wide"] @ p["wide"])),
+        lambda p, r: stats.bernoulli.logpmf(
+            r["flag"], special.expit(p["c"] + p["wide"][r["many"]] + r["wide"] @ p["wide"])
+        ),
         lambda p, r: stats.norm.logcdf(jnp.sum(r["wide"] * p["wide"]) - p["narrow"][r["few"]] * r["real"]),
         lambda p, r: special.logsumexp(stats.norm.logpdf(r["real"], p["narrow"], p["b"]), b=jnp.exp(p["narrow"])),
         lambda p, r: jax.nn.log_softmax(r["narrow"] @ p["wide"][:9].reshape(3, 3))[r["few"]],
         lambda p, r: dist.NegativeBinomial2(jnp.exp(p["c"] * r["real"]), p["a"]).log_prob(r["few"]),
-        lambda p, r: -jnp.abs(r["real"] - p["c"]) ** p["a"] + jnp.maximum(p["b"] * r["real"], p["c"]) ** 2,
+        lambda p, r: -(jnp.abs(r["real"] - p["c"]) ** p["a"]) + jnp.maximum(p["b"] * r["real"], p["c"]) ** 2,
     ],
 )
 def test_regressions_and_mixtures(logpdf):
@@ -149,7 +156,10 @@ def real_terms(real, positive):
 def positive_terms(real, positive):
     return st.one_of(
         st.tuples(st.sampled_from([jnp.add, jnp.multiply, jnp.divide]), positive, positive),
-        st.tuples(st.sampled_from([lambda x: jnp.exp(jnp.sin(x)), lambda x: special.expit(jnp.sin(x)), lambda x: 1 + x * x]), real),
+        st.tuples(
+            st.sampled_from([lambda x: jnp.exp(jnp.sin(x)), lambda x: special.expit(jnp.sin(x)), lambda x: 1 + x * x]),
+            real,
+        ),
         st.tuples(st.just(lambda x, y: x ** jnp.cos(y)), positive, real),
         st.tuples(st.just(jnp.sqrt), positive),
     )

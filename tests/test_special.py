@@ -37,10 +37,24 @@ def lgamma(x):
     ("function", "points", "exact", "atol"),
     [
         (ml.special.log, POSITIVE[1:-1], [mp.log, lambda x: 1 / x, lambda x: -1 / x**2], 0),
-        (ml.special.log1p, [*POSITIVE[:-1], *NEGATIVE[:3]], [mp.log1p, lambda x: 1 / (1 + x), lambda x: -((1 + x) ** -2)], 0),
+        (
+            ml.special.log1p,
+            [*POSITIVE[:-1], *NEGATIVE[:3]],
+            [mp.log1p, lambda x: 1 / (1 + x), lambda x: -((1 + x) ** -2)],
+            0,
+        ),
         (ml.special.lgamma, [*POSITIVE, *NEGATIVE], [lgamma, mp.digamma, lambda x: mp.psi(1, x)], 2e-14),
         (ml.special.softplus, REAL, [lambda x: mp.log1p(mp.exp(x)), sigmoid, lambda x: sigmoid(x) * sigmoid(-x)], 0),
-        (ml.special.log_ndtr, REAL, [lambda x: mp.log1p(-mp.ncdf(-x)) if x > 0 else mp.log(mp.ncdf(x)), hazard, lambda x: -hazard(x) * (x + hazard(x))], 0),
+        (
+            ml.special.log_ndtr,
+            REAL,
+            [
+                lambda x: mp.log1p(-mp.ncdf(-x)) if x > 0 else mp.log(mp.ncdf(x)),
+                hazard,
+                lambda x: -hazard(x) * (x + hazard(x)),
+            ],
+            0,
+        ),
     ],
 )
 def test_functions_of_one_argument(function, points, exact, atol):
@@ -87,7 +101,11 @@ def log_upper_gamma(a, x):
     ("function", "exact", "points"),
     [
         (ml.special.power, mp.power, [(0.3, 2.5), (1e5, -3.0), (1.0, 0.5)]),
-        (ml.special.lgamma_rise, lambda x, y: lgamma(x + y) - lgamma(x), [(0.2, 3), (7.5, 1), (1e8, 0.5), (1e16, 4), (-2.5, 1.2)]),
+        (
+            ml.special.lgamma_rise,
+            lambda x, y: lgamma(x + y) - lgamma(x),
+            [(0.2, 3), (7.5, 1), (1e8, 0.5), (1e16, 4), (-2.5, 1.2)],
+        ),
         (ml.special.betaln, lambda a, b: mp.log(mp.beta(a, b)), [(2, 2), (9, 9), (0.01, 8), (3, 1e12)]),
         (ml.special.log_gammaincc, log_upper_gamma, [(0.05, 0.5), (1, 2), (2, 2.5), (3, 5), (1.5, 800), (900, 910)]),
         (ml.special.gammainc, lambda a, x: mp.gammainc(a, 0, x, regularized=True), [(0.5, 1e-3), (4, 4.9), (50, 20)]),
@@ -105,7 +123,9 @@ def test_functions_of_several_arguments(function, exact, points):
     for point, value, gradient, hessian in zip(points, *jax.jit(jax.vmap(both))(np.array(points, float)), strict=True):
         at, orders = [mp.mpf(x) for x in point], np.eye(len(point), dtype=int)
         assert value == pytest.approx(float(exact(*at)), rel=1e-11, abs=0)
-        assert_allclose(gradient, [float(mp.diff(exact, at, order.tolist())) for order in orders], rtol=1e-10, atol=1e-40)
+        assert_allclose(
+            gradient, [float(mp.diff(exact, at, order.tolist())) for order in orders], rtol=1e-10, atol=1e-40
+        )
         for i, j in itertools.combinations_with_replacement(range(len(point)), 2):
             expected = float(mp.diff(exact, at, (orders[i] + orders[j]).tolist()))
             assert hessian[i, j] == pytest.approx(expected, rel=1e-9, abs=0 if abs(expected) > 1e-40 else 1e-13)
@@ -131,7 +151,9 @@ class TestCorrections:
             ),
             (
                 lambda df: stats.t.logpdf(2.0, df),
-                lambda df: lgamma((df + 1) / 2) - lgamma(df / 2) - mp.log(df * mp.pi) / 2 - (df + 1) / 2 * mp.log1p(4 / df),
+                lambda df: (
+                    lgamma((df + 1) / 2) - lgamma(df / 2) - mp.log(df * mp.pi) / 2 - (df + 1) / 2 * mp.log1p(4 / df)
+                ),
                 1e8,
             ),
             (lambda x: stats.bernoulli.logpmf(1, special.expit(x)) - x**2, lambda x: mp.log(sigmoid(x)) - x**2, 40.0),
@@ -161,18 +183,26 @@ class TestCorrections:
         assert_allclose(to_scipy(fit.params), expected, rtol=1e-3, atol=1e-4)
 
         def loglik(p):
-            return family.logpdf(values[~censored], *to_scipy(p)).sum() + censored.sum() * family.logsf(limit, *to_scipy(p))
+            return family.logpdf(values[~censored], *to_scipy(p)).sum() + censored.sum() * family.logsf(
+                limit, *to_scipy(p)
+            )
 
         steps, signs = 1e-4 * np.eye(len(fit.params)), list(itertools.product([1, -1], repeat=2))
-        hessian = [[sum(s * t * loglik(fit.params + s * a + t * b) for s, t in signs) / 4e-8 for a in steps] for b in steps]
+        hessian = [
+            [sum(s * t * loglik(fit.params + s * a + t * b) for s, t in signs) / 4e-8 for a in steps] for b in steps
+        ]
         assert_allclose(fit.stderr, np.sqrt(np.linalg.inv(-np.array(hessian)).diagonal()), rtol=1e-4)
 
     def test_censored_gamma(self, rng):
         def logpdf(p, r):
-            return jnp.where(r["censored"], stats.gamma.logsf(r["x"], p[0], scale=p[1]), stats.gamma.logpdf(r["x"], p[0], scale=p[1]))
+            return jnp.where(
+                r["censored"], stats.gamma.logsf(r["x"], p[0], scale=p[1]), stats.gamma.logpdf(r["x"], p[0], scale=p[1])
+            )
 
         model = ml.Model(logpdf, ml.positive([1.0, 1.0]))
-        self.assert_matches_scipy(model, scipy.stats.gamma, rng.gamma(2, 1, 2000), 2.5, lambda p: (p[0], 0, p[1]), floc=0)
+        self.assert_matches_scipy(
+            model, scipy.stats.gamma, rng.gamma(2, 1, 2000), 2.5, lambda p: (p[0], 0, p[1]), floc=0
+        )
 
     def test_censored_student_t(self, rng):
         def logpdf(p, r):

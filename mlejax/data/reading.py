@@ -59,7 +59,7 @@ def read_many(data: Any, by: Any, extras: Extras, joint: bool) -> Collection:
     if by is not None:
         collection = _read_grouped(data, by, extras.weights, joint)
     elif isinstance(data, list) or (getattr(data, "dtype", None) == np.dtype(object) and np.ndim(data) == 1):
-        collection = _read_list([read_table(item) for item in data], extras.weights, joint)
+        collection = _read_list(data, extras.weights, joint)
     else:
         collection = _read_stacked(read_table(data), extras.weights, joint)
     if not collection.size:
@@ -100,9 +100,14 @@ def _read_grouped(data: Any, by: Any, weights: Any, joint: bool) -> Collection:
     return Collection(parts, len(lengths), keys)
 
 
-def _read_list(tables: list[Table], weights: Any, joint: bool) -> Collection:
-    if not tables:
+def _read_list(datasets: Sequence[Any], weights: Any, joint: bool) -> Collection:
+    if not len(datasets):
         return Collection([], 0)
+    # Plain vectors are the usual case, and reading each as a table would take longer than fitting it.
+    if not joint and all(type(each) is np.ndarray and each.ndim == 1 and each.dtype.kind == "f" for each in datasets):
+        return _end_to_end(read_table(np.concatenate(datasets)), list(map(len, datasets)), weights)
+
+    tables = [read_table(each) for each in datasets]
     template, names = tables[0].template, [column.name for column in tables[0].columns]
     for number, table in enumerate(tables):
         found = {column.name: column for column in table.columns}
@@ -122,12 +127,16 @@ def _read_list(tables: list[Table], weights: Any, joint: bool) -> Collection:
 
     lengths = [_leading_shape(table, 1, f"dataset {number}")[0] for number, table in enumerate(tables)]
     table = Table(template, [_join(same) for same in zip(*(table.columns for table in tables), strict=True)])
+    return _end_to_end(table, lengths, weights)
+
+
+def _end_to_end(table: Table, lengths: list[int], weights: Any) -> Collection:
     if weights is not None and not isinstance(weights, str):
         if [np.shape(each) for each in weights] != [(length,) for length in lengths]:
             raise ValueError("weights= needs one array for each dataset, with one weight for each of its rows.")
         weights = _join([read_column("weights", each) for each in weights]).values
     datasets = _by_rows(table, "rows", np.cumsum([0, *lengths]), _weights(weights, table, (sum(lengths),)))
-    return Collection([(np.arange(len(tables)), datasets)], len(tables))
+    return Collection([(np.arange(len(lengths)), datasets)], len(lengths))
 
 
 def _join(columns: Sequence[Column], stack: bool = False) -> Column:

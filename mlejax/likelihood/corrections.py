@@ -48,7 +48,9 @@ def corrected(graph: Graph) -> Graph:
             return _without_its_rule(node)
         if node.dtype != np.float64:
             return with_bodies(node, lambda body, _: corrected(body))
-        return _function(node) or _softplus(node) or _log_of_a_tail(node) or _lgamma_difference(node) or _zero_weight(node)
+        return (
+            _function(node) or _softplus(node) or _log_of_a_tail(node) or _lgamma_difference(node) or _zero_weight(node)
+        )
 
     return graph.rewritten(correct)
 

@@ -72,7 +72,9 @@ class Objective:
         density, raw = self.density, set(self.kernel.raw.values())
         needed = [node in raw or not per_row for node, per_row in zip(density.columns, density.per_row, strict=True)]
         columns = tuple(column if keep else None for column, keep in zip(block.columns, needed, strict=True))
-        return block._replace(columns=columns, prepared=results, weights=block.weights if self.kernel.components else None)
+        return block._replace(
+            columns=columns, prepared=results, weights=block.weights if self.kernel.components else None
+        )
 
     def second_order(self, u: jax.Array, view: View, block: Block, captured: tuple[Any, ...]) -> jax.Array:
         """The log-likelihood, the sum of the sizes of its terms, the score and the information, end to end."""

@@ -59,7 +59,9 @@ def attempt(
     if (invalid := np.flatnonzero(result.findings.ending == Ending.INVALID)).size and engine.layout.size:
         repaired = _repair((engine.plain() or engine)[invalid], starts[invalid], substitutes(invalid), strategy)
         if (found := np.isfinite(repaired).all(1)).any():
-            again = _with_fallbacks(engine[invalid[found]], repaired[found], strategy, trees.take(terms, invalid[found]))
+            again = _with_fallbacks(
+                engine[invalid[found]], repaired[found], strategy, trees.take(terms, invalid[found])
+            )
             trees.put(result, invalid[found], again)
     return result
 
@@ -87,7 +89,9 @@ def _solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any
         stop, no = np.where(np.isfinite(value), Stop.CERTIFIED, Stop.NOT_FINITE), np.zeros(count, bool)
         return Outcome(starts, value.copy(), np.zeros((count, 0, 0)), np.zeros(count, int), stop, no, no)
     if strategy.optimiser is None:
-        return engine.maximise(starts, strategy.max_steps, warm_start=strategy.rewrite and strategy.retry_out_of_steps, relative=relative)
+        return engine.maximise(
+            starts, strategy.max_steps, warm_start=strategy.rewrite and strategy.retry_out_of_steps, relative=relative
+        )
     observations = engine.job.observations[engine.dataset]
     return engine.run(FirstOrder(strategy.optimiser, engine.tol, starts, observations, strategy.max_steps))
 

@@ -51,7 +51,9 @@ class Chunk:
         block = self.first_block[lane] + place
         by_block = np.argsort(block, kind="stable")
         segment, block = np.divmod(block[by_block], job.plan.capacity)
-        self._pairs = np.split(np.stack([lane[by_block], block, place[by_block]]), np.flatnonzero(np.diff(segment)) + 1, axis=1)
+        self._pairs = np.split(
+            np.stack([lane[by_block], block, place[by_block]]), np.flatnonzero(np.diff(segment)) + 1, axis=1
+        )
         self._segments: dict[int, Block] = {}
         self._programs: dict[str, Callable[..., Any]] = {}
 
@@ -76,7 +78,9 @@ class Chunk:
                 args = (points, self.view, self._segment(number), job.captured, work)
                 if quantity not in self._programs:
                     function = partial(_sum_over_tiles, getattr(job.objective, quantity), job.plan.tile)
-                    self._programs[quantity] = compiled((quantity, job.objective.key, job.plan.tile), function, *args, hasty=job.plan.hasty)
+                    self._programs[quantity] = compiled(
+                        (quantity, job.objective.key, job.plan.tile), function, *args, hasty=job.plan.hasty
+                    )
                 total = _add(total, self._programs[quantity](*args))
             return total if len(self._pairs) == 1 or total is None else np.asarray(total)
 
@@ -109,7 +113,9 @@ class Chunk:
             return blocks
         function = partial(_prepare_by_tiles, job.objective.prepare, job.plan.tile)
         args = (blocks, job.captured, np.int64(len(self.index.dataset[span])))
-        return job.objective.prepared(blocks, compiled(("prepare", job.objective.kernel, job.plan.tile), function, *args)(*args))
+        return job.objective.prepared(
+            blocks, compiled(("prepare", job.objective.kernel, job.plan.tile), function, *args)(*args)
+        )
 
 
 def _add(total: Any, part: Any) -> Any:
@@ -126,9 +132,13 @@ def _prepare_by_tiles(prepare: Callable[..., Any], tile: int, blocks: Block, cap
         return jax.vmap(prepare, (0, None))(some, captured)
 
     def store(number: jax.Array, results: Any) -> Any:
-        return jax.tree.map(lambda all_, some: lax.dynamic_update_slice_in_dim(all_, some, number * tile, 0), results, of_tile(number))
+        return jax.tree.map(
+            lambda all_, some: lax.dynamic_update_slice_in_dim(all_, some, number * tile, 0), results, of_tile(number)
+        )
 
-    empty = jax.tree.map(lambda like: jnp.zeros((len(blocks.rows), *like.shape[1:]), like.dtype), jax.eval_shape(of_tile, 0))
+    empty = jax.tree.map(
+        lambda like: jnp.zeros((len(blocks.rows), *like.shape[1:]), like.dtype), jax.eval_shape(of_tile, 0)
+    )
     return lax.fori_loop(0, -(-count // tile), store, empty)
 
 

@@ -65,7 +65,9 @@ class Newton:
     def _stepper(self, chunk: Chunk, state: newton.State) -> Callable[[newton.State, Any], newton.State]:
         size, width = state.point.shape
         sums = jax.ShapeDtypeStruct((width, 2 + size + size**2), np.float64)
-        step = compiled_meanwhile("newton", _newton_step, state, sums, self._settings, hasty=chunk.job.plan.hasty and size <= _TINY_STEP)
+        step = compiled_meanwhile(
+            "newton", _newton_step, state, sums, self._settings, hasty=chunk.job.plan.hasty and size <= _TINY_STEP
+        )
         settings = jax.device_put(self._settings)
         return lambda state, sums: step(state, sums, settings)
 

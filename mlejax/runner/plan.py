@@ -86,7 +86,9 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
         rows = _best_block(lengths, longest, fine=total > 8 * _SMALL_JOB_ROWS and not few_runs)
 
     most = max(1, min(_SEGMENT_MEMORY * factor // (rows * stored), _WORK_PER_CALL * factor // (rows * work)))
-    lanes = _power_of_two(2**15 * factor // size**2 + 32 * (size <= 64) if hessian and size else 2**16 * factor // max(size, 1))
+    lanes = _power_of_two(
+        2**15 * factor // size**2 + 32 * (size <= 64) if hessian and size else 2**16 * factor // max(size, 1)
+    )
     if few_runs:
         tile, capacity = 1, min(16 if small else 64, most)
         width = min(_NARROW, lanes) if hessian and size <= 24 else 1
@@ -103,7 +105,16 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
         tile = min(tile, _power_of_two(capacity))
     narrow = min(width, _NARROW) if hessian and factor == 1 else width
     workers = 1 if factor > 1 else _cores()
-    return Plan(rows, tile, _power_of_two(capacity), width, narrow, workers, few_runs and small, hasty=total * restarts * density.cost.work < _WORTH_OPTIMISING)
+    return Plan(
+        rows,
+        tile,
+        _power_of_two(capacity),
+        width,
+        narrow,
+        workers,
+        few_runs and small,
+        hasty=total * restarts * density.cost.work < _WORTH_OPTIMISING,
+    )
 
 
 def _loops_are_fused(objective: Objective, rows: int) -> bool:

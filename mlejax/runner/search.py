@@ -52,9 +52,9 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy) -> Search:
         more = np.repeat(pending, len(numbers))
         relative = np.tile(rescaled | (np.array(numbers) % 3 == 0) & (asked is None), len(pending))
         points = points.reshape(len(more), -1)
-        # A retry matters only if it does better than a supremum that is already known.
+        # A troubled run matters only if it beats a known supremum or, where `optima` was asked for, comes within 1.
         incumbent = trees.take(best.findings, more)
-        to_beat = np.where((incumbent.ending <= Ending.FLAT) & (asked is None), incumbent.value, -np.inf)
+        to_beat = np.where(incumbent.ending <= Ending.FLAT, incumbent.value - (asked is not None), -np.inf)
         retreats = partial(draws.retreats, points, starts[more])
         runs = trees.concatenate([runs, attempt(engine[more], points, strategy, retreats, Terms(relative, to_beat))])
         owner = np.concatenate([owner, more])
@@ -104,7 +104,11 @@ def _choose(runs: Findings, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     has_maximum = highest(np.isin(runs.ending, [Ending.MAXIMUM, Ending.SCORE_ONLY, Ending.BOUNDARY, Ending.FLAT])) > 0
     standing = np.select(
-        [np.isin(runs.ending, [Ending.INVALID, Ending.ABANDONED]), runs.ending == Ending.ROUNDING, (runs.ending == Ending.SPIKE) & has_maximum],
+        [
+            np.isin(runs.ending, [Ending.INVALID, Ending.ABANDONED]),
+            runs.ending == Ending.ROUNDING,
+            (runs.ending == Ending.SPIKE) & has_maximum,
+        ],
         [0.0, 1.0, 2.0],
         3.0,
     )

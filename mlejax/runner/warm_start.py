@@ -58,5 +58,7 @@ def _updated(state: newton.State, score: np.ndarray) -> np.ndarray:
     information, move = np.asarray(state.at.information), np.subtract(state.trial, state.point)
     expected, found = (information * move).sum(1), np.asarray(state.at.score) - score
     with np.errstate(all="ignore"):
-        change = found[:, None] * found / (found * move).sum(0) - expected[:, None] * expected / (expected * move).sum(0)
+        change = found[:, None] * found / (found * move).sum(0) - expected[:, None] * expected / (expected * move).sum(
+            0
+        )
     return information + np.where((found * move).sum(0) > 0, change, 0.0)

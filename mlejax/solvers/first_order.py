@@ -42,7 +42,18 @@ def init(optimiser: Any, point: jax.Array, observations: jax.Array, max_steps: j
     zero = jnp.zeros((), int)
     value = jnp.full((), -np.inf, float)
     state = State(
-        point, optimiser.init(point), point, 0 * point, point, value, observations, zero - 1, max_steps, zero, zero, zero > 0
+        point,
+        optimiser.init(point),
+        point,
+        0 * point,
+        point,
+        value,
+        observations,
+        zero - 1,
+        max_steps,
+        zero,
+        zero,
+        zero > 0,
     )
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
 

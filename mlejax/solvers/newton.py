@@ -191,9 +191,7 @@ def _scale(state: State, point: jax.Array, curvature: jax.Array, accepted: jax.A
 
 
 def _radius(state: State, ratio: jax.Array, scaled_score: jax.Array) -> jax.Array:
-    initial = jnp.where(
-        state.relative, 0.5, jnp.maximum(jnp.sqrt(dot(scaled_score, scaled_score)), 1.0)
-    )
+    initial = jnp.where(state.relative, 0.5, jnp.maximum(jnp.sqrt(dot(scaled_score, scaled_score)), 1.0))
     shrunk = state.length * jnp.where(ratio > -1, 0.5, jnp.where(ratio > -100, 0.25, 0.1))
     grown = jnp.where(ratio > 0.75, jnp.maximum(state.radius, _GROWTH * state.length), state.radius)
     return jnp.clip(jnp.where(state.steps < 0, initial, jnp.where(ratio > 0.25, grown, shrunk)), 1e-100, 1e100)

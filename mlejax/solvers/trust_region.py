@@ -38,7 +38,10 @@ def propose(information: jax.Array, score: jax.Array, radius: jax.Array, wanted:
     lanes = len(radius)
     if lanes > _LANES_TOGETHER and jax.default_backend() == "cpu":
         # The search goes on until its slowest lane is done, so it is run on few at a time.
-        tiles = [jnp.moveaxis(a.reshape(*a.shape[:-1], -1, _LANES_TOGETHER), -2, 0) for a in (information, score, radius, wanted)]
+        tiles = [
+            jnp.moveaxis(a.reshape(*a.shape[:-1], -1, _LANES_TOGETHER), -2, 0)
+            for a in (information, score, radius, wanted)
+        ]
         proposals = lax.map(lambda tile: propose(*tile), tiles)
         return Proposal(*(jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], lanes) for a in proposals))
 
@@ -63,7 +66,11 @@ def propose(information: jax.Array, score: jax.Array, radius: jax.Array, wanted:
 
         # Newton's method on 1 / length, which is nearly linear in the shift, inside a shrinking bracket.
         guess = shift + length**2 / dot(step, times(inverse, step)) * (length / radius - 1)
-        guess = jnp.where(definite & (lower < guess) & (guess < upper), guess, jnp.maximum(jnp.sqrt(lower) * jnp.sqrt(upper), upper / 30))
+        guess = jnp.where(
+            definite & (lower < guess) & (guess < upper),
+            guess,
+            jnp.maximum(jnp.sqrt(lower) * jnp.sqrt(upper), upper / 30),
+        )
         old, better = search.proposal, definite & ~search.done
         proposal = Proposal(
             jnp.where(better, step * jnp.where(near_edge | short, 1.0, radius / length), old.step),

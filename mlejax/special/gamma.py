@@ -84,7 +84,9 @@ def _lgamma_of_any(x: jax.Array, at: _Raised) -> jax.Array:
     value = _stirling(at, jnp.log)
     reflected = math.log(np.pi) - jnp.log(jnp.abs(jnp.sin(_near_a_pole(x)))) - value
     return jnp.where(
-        jnp.abs(x) <= _TINY, -log_of_any(jnp.abs(x)), jnp.where(jnp.isinf(x), np.inf, jnp.where(x < 0, reflected, value))
+        jnp.abs(x) <= _TINY,
+        -log_of_any(jnp.abs(x)),
+        jnp.where(jnp.isinf(x), np.inf, jnp.where(x < 0, reflected, value)),
     )
 
 

@@ -11,7 +11,7 @@ from mlejax.status import Ending, Verdict
 from mlejax.verdicts.curvature import Curvature, analyse
 from mlejax.verdicts.findings import Findings, Runs, is_drift, is_open
 from mlejax.verdicts.level import judge_level
-from mlejax.verdicts.probes import survey, feel_around
+from mlejax.verdicts.probes import feel_around, survey
 from mlejax.verdicts.rounding import Noise, judge_unbounded, measure_noise, runaways
 
 _NOISE_AT_A_MAXIMUM = 0.2
@@ -85,6 +85,9 @@ def _examine_bounded(runs: Runs, found: Findings, starts: np.ndarray, at: Evalua
     result.floor[:] = np.where(is_noisy & ~near_noise, floor, 0.0)
     climbing = is_open(found) & ~at_top & no_better
     result.onward[climbing] = points[climbing]
+    if (drifting := climbing & is_drift(result.outlook)).any():
+        last_gain = np.maximum(result.floor * size, tol)
+        result.onward[drifting] = _leap(runs[drifting], *trees.take((points, at.value, shape, last_gain), drifting))
     result.arrived[:] = narrow = climbing & shape.refined & (found.steps < max_steps)
     if narrow.any():
         budget = trees.take((points, shape, max_steps - found.steps, result.floor), narrow)
@@ -94,6 +97,14 @@ def _examine_bounded(runs: Runs, found: Findings, starts: np.ndarray, at: Evalua
     for findings in (found, result.outlook):
         _disbelieve_rounding(findings, noise, is_noisy, tol)
     return result
+
+
+def _leap(runs: Runs, points: np.ndarray, value: np.ndarray, shape: Curvature, last_gain: np.ndarray) -> np.ndarray:
+    """On an exponential approach, each Newton step cuts the gain left by e. Skip most, if the value bears that out."""
+    steps = np.maximum(np.log(shape.gain_left / last_gain) - 1, 0)
+    ahead = points + steps[:, None] * shape.newton_step
+    expected = 2 * shape.gain_left * -np.expm1(-steps)
+    return np.where((np.abs((runs.evaluate(ahead).value - value) / expected - 1) < 0.1)[:, None], ahead, points)
 
 
 def _disbelieve_rounding(found: Findings, noise: Noise, is_noisy: np.ndarray, tol: np.ndarray) -> None:

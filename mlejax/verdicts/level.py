@@ -16,7 +16,9 @@ _GROWING = 0.6
 _INVOLVED = 1e-7
 
 
-def judge_level(runs: Runs, found: Findings, starts: np.ndarray, shape: Curvature, escape: np.ndarray, sides: np.ndarray) -> Findings:
+def judge_level(
+    runs: Runs, found: Findings, starts: np.ndarray, shape: Curvature, escape: np.ndarray, sides: np.ndarray
+) -> Findings:
     """`escape` is a level direction that leads away from where the likelihood is lower. `sides` is from `feel_around`."""
     layout, given, points = runs.layout, runs.given, found.point
     # Stepping back, rather than on, keeps clear of underflow and rounding.
@@ -51,11 +53,17 @@ def judge_level(runs: Runs, found: Findings, starts: np.ndarray, shape: Curvatur
     diverging = escaping | growing & (growing & is_moving).any(1, keepdims=True)
     # Where the derivatives show nothing of the kind, the values have the last word.
     overlooked = ~(at_bound | diverging).any(1, keepdims=True) & elements_moved_by(runs, points, np.abs(sides) == 1)
-    closing_in = layout.log_margin(points + np.where(sides == 2, 0, sides) * layout.logarithmic, given) < margin - _UNSETTLED
+    closing_in = (
+        layout.log_margin(points + np.where(sides == 2, 0, sides) * layout.logarithmic, given) < margin - _UNSETTLED
+    )
     closing_in &= near
     at_bound |= overlooked & closing_in
     diverging |= overlooked & ~closing_in.any(1, keepdims=True)
-    unidentified = in_flat | elements_moved_by(runs, points, sides == 2) & ~at_bound.any(1, keepdims=True) | (np.abs(growth) > _UNSETTLED)
+    unidentified = (
+        in_flat
+        | elements_moved_by(runs, points, sides == 2) & ~at_bound.any(1, keepdims=True)
+        | (np.abs(growth) > _UNSETTLED)
+    )
     verdicts = np.select(
         [layout.fixed[None], at_bound, diverging, unidentified],
         [Verdict.INTERIOR, Verdict.AT_BOUND, Verdict.DIVERGING, Verdict.UNIDENTIFIED],

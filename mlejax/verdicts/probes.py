@@ -69,7 +69,9 @@ def survey(
     return result
 
 
-def feel_around(runs: Runs, points: np.ndarray, at: Evaluation, shape: Curvature, drop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def feel_around(
+    runs: Runs, points: np.ndarray, at: Evaluation, shape: Curvature, drop: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """For each coordinate, where the likelihood fails to fall: above (1), below (-1), on both sides (2) or neither (0).
     And for each run, whether it falls as predicted everywhere.
 

@@ -33,7 +33,9 @@ def measure_noise(runs: Runs, points: np.ndarray, at: Evaluation, newton_step: n
     change = near.value - at.value[:, None]
     value = np.abs(change - np.clip(change, ends.min(0), ends.max(0)))
     shares = np.abs(np.abs(near.information.diagonal(0, 2, 3)) / curvature - 1)[:, _JITTERS < 1e-9] - 1e-7
-    surprise = near.score - at.score[:, None] + (moves[:, :, None] @ (near.information + at.information[:, None]))[:, :, 0] / 2
+    surprise = (
+        near.score - at.score[:, None] + (moves[:, :, None] @ (near.information + at.information[:, None]))[:, :, 0] / 2
+    )
     gain = np.abs((surprise * newton_step[:, None]).sum(2))
     value, gain, shares = (np.where(np.isfinite(array), array, 0.0) for array in (value, gain, shares))
     return Noise(np.maximum(value.max(1), EPS * at.magnitude), gain.max(1), shares.max((1, 2)))

@@ -80,13 +80,17 @@ def _chain(expr: Expr, values: dict[Expr, Any], i: int, slope: Any, other: Any) 
     return _times(slope, other)
 
 
-def _add_outer(total: dict[Any, Any], weight: Any, left: dict[Expr, Any], right: dict[Expr, Any], symmetrise: bool) -> None:
+def _add_outer(
+    total: dict[Any, Any], weight: Any, left: dict[Expr, Any], right: dict[Expr, Any], symmetrise: bool
+) -> None:
     for a, slope_a in left.items():
         weighted = _times(weight, slope_a)
         for b, slope_b in right.items():
             if symmetrise or a.number >= b.number:
                 term = _times(weighted, slope_b)
-                _accumulate(total, (a, b) if a.number >= b.number else (b, a), 2 * term if symmetrise and a is b else term)
+                _accumulate(
+                    total, (a, b) if a.number >= b.number else (b, a), 2 * term if symmetrise and a is b else term
+                )
 
 
 def _times(a: Any, b: Any) -> Any:

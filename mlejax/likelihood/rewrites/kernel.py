@@ -51,7 +51,12 @@ class Kernel:
         return (*(values[expr] for expr in self.stored), *totals)
 
     def evaluate(
-        self, args_at: Callable[[jax.Array], list[Any]], u: jax.Array, prepared: Sequence[Any], weights: jax.Array, order: int
+        self,
+        args_at: Callable[[jax.Array], list[Any]],
+        u: jax.Array,
+        prepared: Sequence[Any],
+        weights: jax.Array,
+        order: int,
     ) -> tuple[jax.Array, Callable[[jax.Array], jax.Array], jax.Array | None]:
         """The inner stage's value; a function of u that has the right gradient and all of the Hessian but X'WX; X'WX.
 

@@ -100,7 +100,11 @@ def lift(
         return transposed(a, full(w)[:, None] * values[b.feature])
 
     slopes = [sums.of(weighted(slope(a), a)) for a in scalars]
-    lower = [[sums.of(weighted(weighted(weight(a, b), a), b)) for b in scalars[: i + 1]] for i, a in enumerate(scalars) if second is not None]
+    lower = [
+        [sums.of(weighted(weighted(weight(a, b), a), b)) for b in scalars[: i + 1]]
+        for i, a in enumerate(scalars)
+        if second is not None
+    ]
     totals = sums.totals()
     vectors = components[len(scalars) :]
     gradient = jnp.concatenate([_stack([totals[k] for k in slopes]), *(transposed(c, full(slope(c))) for c in vectors)])
@@ -112,11 +116,16 @@ def lift(
     if not vectors:
         return totals[value], gradient, corner
     edges = [
-        _stack([transposed(a, full(weighted(weight(a, b), b))) for b in scalars]).reshape(-1, values[a.coefficient].size)
+        _stack([transposed(a, full(weighted(weight(a, b), b))) for b in scalars]).reshape(
+            -1, values[a.coefficient].size
+        )
         for a in vectors
     ]
     blocks = {(i, j): block(a, b) for i, a in enumerate(vectors) for j, b in enumerate(vectors[: i + 1])}
-    rest = [[edge.T, *(blocks[i, j] if j <= i else blocks[j, i].T for j in range(len(vectors)))] for i, edge in enumerate(edges)]
+    rest = [
+        [edge.T, *(blocks[i, j] if j <= i else blocks[j, i].T for j in range(len(vectors)))]
+        for i, edge in enumerate(edges)
+    ]
     return totals[value], gradient, jnp.block([[corner, *edges], *rest])
 
 

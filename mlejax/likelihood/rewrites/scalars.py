@@ -96,21 +96,28 @@ class Unroller:
             typed = (jnp.asarray(value, each.dtype) for value, each in zip(values, node.inputs, strict=True))
             return node.apply(*jnp.broadcast_arrays(*typed))
 
-        key = node.params.get("new_dtype") if node.name == "convert_element_type" else frozen(list(node.params.values()))
+        key = (
+            node.params.get("new_dtype") if node.name == "convert_element_type" else frozen(list(node.params.values()))
+        )
         return algebra.apply(_typed(node.name, node), list(args), operation, key or None)
 
     def _custom(self, node: Node) -> Any:
         """A function with a custom derivative."""
         whole, (name, arguments) = node.inputs[0], custom_function(node)
         if name in ELEMENTWISE:
-            return _each(lambda *args: self._algebra.apply(name, list(args), self._on_rows(node), name), *map(self.scalars, arguments))
+            return _each(
+                lambda *args: self._algebra.apply(name, list(args), self._on_rows(node), name),
+                *map(self.scalars, arguments),
+            )
         if name.startswith("logsumexp"):
             body, captured = from_jaxpr(whole.params["call_jaxpr"])
             if not captured:
                 return self._inlined(body, arguments)
         if whole.name != "custom_jvp_call" or any(each.shape for each in (node, *whole.inputs)):
             raise Unsupported(f"it uses {name or whole.name} on both parameters and data")
-        return self._algebra.apply("custom", [self.scalars(each)[()] for each in whole.inputs], self._on_rows(node), node)
+        return self._algebra.apply(
+            "custom", [self.scalars(each)[()] for each in whole.inputs], self._on_rows(node), node
+        )
 
     def _on_rows(self, node: Node) -> Callable[..., Any]:
         whole = node.inputs[0]
@@ -188,7 +195,9 @@ class Unroller:
                 return algebra.make("lookup", [place, self._element(table, (...,))])
             *others, chosen = self.scalars(table).flat
             for k, entry in enumerate(others):
-                chosen = algebra.where(algebra.apply(f"{DISCRETE}eq", [place, algebra.number(k)], jnp.equal), entry, chosen)
+                chosen = algebra.where(
+                    algebra.apply(f"{DISCRETE}eq", [place, algebra.number(k)], jnp.equal), entry, chosen
+                )
             return chosen
 
         return _each(choose, self.scalars(positions))

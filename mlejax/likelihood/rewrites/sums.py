@@ -39,7 +39,9 @@ def split(algebra: Algebra, density: Expr) -> Split:
             moving = {base: n for base, n in factors.items() if base.moves}
             statistic = algebra.product({base: n for base, n in factors.items() if base not in moving}, scale)
             coefficient = algebra.product(moving)
-            pairs[coefficient] = algebra.add(pairs.get(coefficient, algebra.zero), _masked(algebra, term.mask, statistic))
+            pairs[coefficient] = algebra.add(
+                pairs.get(coefficient, algebra.zero), _masked(algebra, term.mask, statistic)
+            )
         else:
             rests[term.mask] = algebra.add(rests.get(term.mask, algebra.zero), term.value)
     return Split(pairs, algebra.add(*(_masked(algebra, mask, rest) for mask, rest in rests.items())))
@@ -93,7 +95,10 @@ def _expanded(algebra: Algebra, base: Expr, power: int, outer: Expr, mask: tuple
     weight = algebra.product({b: n for b, n in algebra.factors(outer)[1].items() if b.varies})
     mean = algebra.make("mean", [data, _masked(algebra, mask, algebra.apply("abs", [weight], jnp.abs))], varies=False)
     centred, offset = algebra.subtract(data, mean), algebra.make("add", [own, mean])
-    return [algebra.product({}, math.comb(power, k), algebra.power(centred, k), algebra.power(offset, power - k)) for k in range(power + 1)]
+    return [
+        algebra.product({}, math.comb(power, k), algebra.power(centred, k), algebra.power(offset, power - k))
+        for k in range(power + 1)
+    ]
 
 
 def _by_cases(algebra: Algebra, term: _Term, cases: int) -> list[_Term]:
