@@ -36,6 +36,7 @@ class Cache:
 
 
 _executables = Cache(128)
+UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
 
 
 def compiled(key: Hashable, function: Callable[..., Any], *args: Any, hasty: bool = False) -> Callable[..., Any]:
@@ -43,7 +44,7 @@ def compiled(key: Hashable, function: Callable[..., Any], *args: Any, hasty: boo
 
     `hasty` trades the speed of the program for that of compiling it.
     """
-    options = {"xla_backend_optimization_level": 0} if hasty else {}
+    options = UNOPTIMISED if hasty else {}
 
     def make() -> Callable[..., Any]:
         return jax.jit(lambda *arrays: function(*arrays)).lower(*args).compile(options)

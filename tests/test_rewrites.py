@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from jax.scipy import special, stats
 from numpy.testing import assert_allclose
@@ -55,12 +55,12 @@ def rewritten(logpdf, point, data):
 def by_plain_autodiff(logpdf, point, data):
     ends = np.cumsum([np.size(value) for value in point.values()])
 
-    def loglik(u):
+    def loglik(u, data):
         p = {name: part.reshape(np.shape(point[name])) for name, part in zip(point, jnp.split(u, ends), strict=False)}
         return jax.vmap(lambda row: logpdf(p, row))(data) @ WEIGHTS
 
     u = np.hstack(list(point.values()))
-    return jax.jit(lambda u: (loglik(u), jax.grad(loglik)(u), -jax.hessian(loglik)(u)))(u)
+    return jax.jit(lambda *a: (loglik(*a), jax.grad(loglik)(*a), -jax.hessian(loglik)(*a)))(u, data)
 
 
 def assert_agree(logpdf, point=POINT, data=DATA, rtol=1e-10):
@@ -186,7 +186,7 @@ def evaluate(formula, p, row):
     return formula(p, row) if callable(formula) else formula[0](*(evaluate(part, p, row) for part in formula[1:]))
 
 
-@settings(max_examples=8)
+@settings(max_examples=8, phases=[Phase.generate])
 @given(st.tuples(formulas(3), formulas(3), formulas(2)))
 def test_random_densities(terms):
     assert assert_agree(lambda p, row: p["b"] * row["real"] + sum(evaluate(term, p, row) for term in terms), rtol=1e-8)

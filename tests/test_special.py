@@ -174,6 +174,22 @@ class TestCorrections:
         expected = [float(mp.diff(exact, mp.mpf(at), order)) for order in range(3)]
         assert_allclose(self.derivatives(function, at), expected, rtol=1e-6)
 
+    @pytest.mark.parametrize(
+        ("function", "exact"),
+        [
+            (jax.nn.softplus, lambda x: mp.log1p(mp.exp(x))),
+            (special.log_ndtr, lambda x: mp.log(mp.ncdf(x))),
+            (lambda x: ml.special.lgamma(x + 3) + ml.special.log(x + 2), lambda x: lgamma(x + 3) + mp.log(x + 2)),
+            (lambda x: special.gammainc(x + 2, 1.5), lambda x: mp.gammainc(x + 2, 0, 1.5, regularized=True)),
+        ],
+    )
+    def test_inside_a_scan(self, function, exact):
+        def squared(p):
+            return jax.lax.scan(lambda x, _: (x, function(x) ** 2), p, length=2)[1][1]
+
+        expected = [float(mp.diff(lambda x: exact(x) ** 2, 0, order)) for order in range(3)]
+        assert_allclose(self.derivatives(squared, 0.0), expected, rtol=1e-9)
+
     @staticmethod
     def assert_matches_scipy(model, family, values, limit, to_scipy, **held):
         censored = values > limit

@@ -11,13 +11,13 @@ import numpy as np
 from mlejax import special
 from mlejax.likelihood.graph import Graph, Node, call, from_jaxpr, literal, with_bodies
 from mlejax.likelihood.patterns import custom_function, match, pattern_of, unbroadcast
-from mlejax.special.rules import with_partials
+from mlejax.special.rules import magnitude, with_partials
 
 
 @with_partials(lambda x, y: special.sigmoid(x - y), lambda x, y: special.sigmoid(y - x))
 def logaddexp(x: jax.Array, y: jax.Array) -> jax.Array:
     """JAX 0.10's second derivative is a difference of numbers near 1, and so is noise where it is small."""
-    return jnp.logaddexp(x, y)
+    return jnp.where(jnp.isnan(x - y), x + y, jnp.where(x > y, x, y) + jnp.log1p(jnp.exp(-magnitude(x - y))))
 
 
 _FUNCTIONS: dict[str, Any] = {
@@ -31,7 +31,7 @@ _PRIMITIVES: dict[str, Any] = {
     "igammac": special.gammaincc,
     "regularized_incomplete_beta": special.betainc,
 }
-_LOGARITHMS = {
+_LOGARITHMS: dict[Any, Any] = {
     special.gammainc: special.log_gammainc,
     special.gammaincc: special.log_gammaincc,
     special.betainc: special.log_betainc,

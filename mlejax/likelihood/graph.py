@@ -16,14 +16,13 @@ from mlejax import special
 _INLINED = {"jit", "closed_call", "core_call", "remat", "remat2", "checkpoint"}
 CUSTOM_RULES = {"custom_jvp_call", "custom_vjp_call"}
 CONTROL_FLOW = {"scan", "while", "cond"}
-ELEMENTWISE = {
-    *["add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "clamp", "floor", "ceil", "round", "rem", "square", "integer_pow", "pow", "sqrt", "rsqrt", "cbrt"],
-    *["exp", "exp2", "expm1", "log", "log1p", "logistic", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"],
-    *["erf", "erfc", "erf_inv", "lgamma", "digamma", "polygamma", "bessel_i0e", "bessel_i1e"],
-    *["eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor", "not", "is_finite", "select_n", "convert_element_type", "stop_gradient", "copy"],
-    *special.__all__,
-    "weighted_exp",
-}
+_ELEMENTWISE_PRIMITIVES = """
+    add sub mul div neg abs sign max min clamp floor ceil round rem square integer_pow pow sqrt rsqrt cbrt
+    exp exp2 expm1 log log1p logistic sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
+    erf erfc erf_inv lgamma digamma polygamma bessel_i0e bessel_i1e
+    eq ne lt le gt ge and or xor not is_finite select_n convert_element_type stop_gradient copy
+"""
+ELEMENTWISE = {*_ELEMENTWISE_PRIMITIVES.split(), *special.__all__, "weighted_exp"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -67,7 +67,7 @@ def attempt(
 
 
 def _with_fallbacks(engine: Engine, starts: np.ndarray, strategy: Strategy, terms: Terms) -> Attempts:
-    """A rewritten density may be NaN where the plain one is not, and that may have NaN derivatives that do not matter."""
+    """A rewritten density may be NaN where the plain one is not, and that may have needless NaN derivatives."""
     outcome = _solve(engine, starts, strategy, terms.relative)
     outdone = (outcome.value < terms.to_beat) & np.isin(outcome.stop, [Stop.HALTED, Stop.OUT_OF_STEPS])
     result = _judge(engine, outcome._replace(stop=np.where(outdone, Stop.ABANDONED, outcome.stop)), starts, strategy)

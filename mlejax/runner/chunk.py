@@ -62,7 +62,7 @@ class Chunk:
         return np.minimum(np.arange(width or self.width), lanes - 1)
 
     def sums(self, quantity: str, points: Any, wanted: np.ndarray, stride: int = 1) -> Any:
-        """A method of the objective, summed over every `stride`-th block of each wanted lane. Lanes are last in `points`."""
+        """A method of the objective, summed over every `stride`-th block of each wanted lane."""
         job = self.job
         if self.width < job.plan.width:
             points, few = np.zeros((len(points), job.plan.width)), points

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from mlejax.cache import Cache
+from mlejax.cache import UNOPTIMISED, Cache
 from mlejax.likelihood.objective import Block, Objective, View
 
 # All in array elements.
@@ -128,7 +128,7 @@ def _loops_are_fused(objective: Objective, rows: int) -> bool:
         columns, captured = np.split(np.array(inputs, object)[len(density.parameters) :], [len(density.columns)])
         view = View(np.zeros((3, objective.layout.schema.elements)))
         args = np.zeros(objective.layout.size), view, Block(tuple(columns), None, 1, True), tuple(captured)
-        program = jax.jit(objective.second_order).lower(*args).compile({"xla_backend_optimization_level": 0}).as_text()
+        program = jax.jit(objective.second_order).lower(*args).compile(UNOPTIMISED).as_text()
         return program is not None and program.count("xla_cpu_small_call") >= program.count(" while(")
 
     return _fused.get(objective.key, find_out)

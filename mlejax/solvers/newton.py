@@ -6,6 +6,7 @@ proposes the next.
 
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -95,6 +96,7 @@ def outcome(state: State) -> Outcome:
 
 
 def step(state: State, new: Evaluation, settings: Settings) -> State:
+    chex.assert_equal_shape([state.point, new.score, new.information[0]])
     first, running = state.steps < 0, state.stop == Stop.RUNNING
     new = _restricted(new, state.free)
     finite = jnp.isfinite(new.value + (new.score + new.information.sum(0)).sum(0))
@@ -126,7 +128,8 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
         & steady
         & (gain_left <= tol)
         & (~settings.polish | (state.predicted <= tol) | (gain_left <= tol**2))
-        & (variances * settings.logarithmic < 100).all(0)
+        # Rounding can make a score exactly 0 far out on a plateau, where the standard errors are huge.
+        & (~state.free | (variances < jnp.where(settings.logarithmic, 100, 1e8 * point**2))).all(0)
         & (variances * curvature < _LARGEST_INFLATION).all(0)
         & (jnp.abs(newton_step) * settings.logarithmic < 1e5 * jnp.maximum(settings.tol, 1e-10)).all(0)
         & (EPS * at.magnitude + granularity < 1e-6)
@@ -153,7 +156,9 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
         undefined=state.undefined | (jnp.isfinite(new.value) & ~finite),
     )
     # Only what `outcome` reads has to stand still in a lane that has stopped.
-    kept = {name: jnp.where(running, getattr(advanced, name), getattr(state, name)) for name in _OUTCOME}
+    kept: dict[str, Any] = {
+        name: jnp.where(running, getattr(advanced, name), getattr(state, name)) for name in _OUTCOME
+    }
     return advanced._replace(**kept)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from mlejax.special.rules import horner, patched, with_partials
+from mlejax.special.rules import horner, magnitude, patched, with_partials
 
 _SMALLEST_NORMAL = float(np.finfo(np.float64).tiny)
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
@@ -17,11 +17,11 @@ _ATANH_SERIES = [2 / (2 * k + 1) for k in range(10)]
 
 
 def unchecked_log(x: jax.Array, x_minus_1: jax.Array | None = None) -> jax.Array:
-    """For normal positive numbers: x = 2^e m with m near 1, and log m = 2 atanh((m - 1) / (m + 1))."""
+    """From the smallest normal number to 1e307: x = 2^e m with m near 1, and log m = 2 atanh((m - 1) / (m + 1))."""
     bits = lax.bitcast_convert_type(x, np.int64)
     # AVX2 has neither a signed shift nor a conversion to float for 64-bit integers, so the exponent stays biased.
     biased = lax.shift_right_logical(bits + ((1023 << 52) - _ROOT_HALF_BITS), np.int64(52))
-    excess = lax.bitcast_convert_type(bits - ((biased - 1023) << 52), np.float64) - 1
+    excess = x * lax.bitcast_convert_type((2046 - biased) << 52, np.float64) - 1
     exponent = lax.bitcast_convert_type(biased | 0x4330000000000000, np.float64) - (2.0**52 + 1023)
     if x_minus_1 is not None:
         excess = jnp.where(exponent == 0, x_minus_1, excess)
@@ -37,7 +37,7 @@ def log_of_any(x: jax.Array) -> jax.Array:
 
 
 def _is_unusual(x: jax.Array) -> jax.Array:
-    return ~((x >= _SMALLEST_NORMAL) & (x < np.inf))
+    return ~((x >= _SMALLEST_NORMAL) & (x < 1e300))
 
 
 @with_partials(lambda x: 1 / x)
@@ -68,31 +68,31 @@ def power(x: jax.Array, y: jax.Array) -> jax.Array:
 @with_partials(lambda x: sigmoid(x) * sigmoid(-x))
 def sigmoid(x: jax.Array) -> jax.Array:
     """1 / (1 + exp(-x)), with a derivative that is accurate in both tails."""
-    small = jnp.exp(-jnp.abs(x))
+    small = jnp.exp(-magnitude(x))
     return jnp.where(x > 0, 1.0, small) * (1 / (1 + small))
 
 
 @with_partials(sigmoid)
 def softplus(x: jax.Array) -> jax.Array:
     """log(1 + exp(x))."""
-    return patched(jnp.maximum(x, 0) + _unchecked_log1p(jnp.exp(-jnp.abs(x))), jnp.isnan(x), lambda: x)
+    return patched(jnp.where(x > 0, x, 0.0) + _unchecked_log1p(jnp.exp(-magnitude(x))), jnp.isnan(x), lambda: x)
 
 
 @with_partials(lambda x, y: sigmoid(x - y), lambda x, y: sigmoid(y - x))
 def logaddexp(x: jax.Array, y: jax.Array) -> jax.Array:
     """log(exp(x) + exp(y))."""
-    value = jnp.maximum(x, y) + _unchecked_log1p(jnp.exp(-jnp.abs(x - y)))
+    value = jnp.where(x > y, x, y) + _unchecked_log1p(jnp.exp(-magnitude(x - y)))
     return patched(value, jnp.isnan(x - y), lambda: x + y)
 
 
 def xlogy(x: ArrayLike, y: ArrayLike) -> jax.Array:
     """x log y, which is 0 where x is 0. So are its derivatives there, if y is 0 too."""
-    return x * jnp.log(jnp.where(_is_idle(x, y), 1.0, y))
+    return jnp.log(jnp.where(_is_idle(x, y), 1.0, y)) * x
 
 
 def xlog1py(x: ArrayLike, y: ArrayLike) -> jax.Array:
     """x log(1 + y), which is 0 where x is 0. So are its derivatives there, if y is -1."""
-    return x * jnp.log1p(jnp.where(_is_idle(x, 1 + y), 0.0, y))
+    return jnp.log1p(jnp.where(_is_idle(x, 1 + y), 0.0, y)) * x
 
 
 def _is_idle(factor: Any, argument: Any) -> jax.Array:

@@ -2,13 +2,14 @@
 
 import math
 from functools import cache
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from mlejax.special.elementary import unchecked_log
-from mlejax.special.rules import horner, patched, with_partials
+from mlejax.special.rules import horner, magnitude, patched, with_partials
 
 _CENTRE = 5.0
 
@@ -17,7 +18,7 @@ _CENTRE = 5.0
 def _coefficients() -> list[float]:
     """A polynomial for (t + 1) times the excess, in (t - 5) / (t + 5), which maps all t >= 0 to [-1, 1)."""
 
-    def scaled_excess(s: np.ndarray) -> np.ndarray:
+    def scaled_excess(s: Any) -> Any:
         t = _CENTRE * (1 + s) / (1 - s)
         near = [math.sqrt(2 / math.pi) * math.exp(-v * v / 2) / math.erfc(v / math.sqrt(2)) - v for v in t.clip(max=1)]
         # Laplace's continued fraction.
@@ -38,28 +39,28 @@ def _excess(t: jax.Array) -> jax.Array:
 
 def _parts(x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The excess and the hazard at |x|, and the probability beyond |x|."""
-    excess = _excess(jnp.abs(x))
-    hazard = jnp.abs(x) + excess
+    excess = _excess(magnitude(x))
+    hazard = magnitude(x) + excess
     return excess, hazard, jnp.exp(-x * x / 2) / (math.sqrt(2 * math.pi) * hazard)
 
 
 @with_partials(lambda x: 1 - _slope(x) * _slope_plus_x(x))
 def _slope_plus_x(x: jax.Array) -> jax.Array:
     excess, hazard, beyond = _parts(x)
-    return patched(jnp.where(x < 0, excess, x + beyond * hazard / (1 - beyond)), jnp.isinf(x), lambda: 1e300 * (x > 0))
+    return patched(jnp.where(x <= 0, excess, x + beyond * hazard / (1 - beyond)), jnp.isinf(x), lambda: 1e300 * (x > 0))
 
 
 @with_partials(lambda x: -_slope(x) * _slope_plus_x(x))
 def _slope(x: jax.Array) -> jax.Array:
     _, hazard, beyond = _parts(x)
-    return patched(jnp.where(x < 0, hazard, beyond * hazard / (1 - beyond)), x == np.inf, lambda: jnp.zeros_like(x))
+    return patched(jnp.where(x <= 0, hazard, beyond * hazard / (1 - beyond)), x == np.inf, lambda: jnp.zeros_like(x))
 
 
 @with_partials(_slope)
 def log_ndtr(x: jax.Array) -> jax.Array:
     """The logarithm of the probability that a standard normal variable is below x."""
     _, hazard, beyond = _parts(x)
-    left = x < 0
+    left = x <= 0
     logarithm = unchecked_log(jnp.where(left, hazard, 1 - beyond), jnp.where(left, hazard - 1, -beyond))
     value = jnp.where(left, -(x * x + math.log(2 * math.pi)) / 2 - logarithm, logarithm)
     return patched(value, ~jnp.isfinite(x), lambda: jnp.minimum(x, 0.0))

@@ -21,8 +21,16 @@ def horner(coefficients: Sequence[float], x: jax.Array) -> Any:
     return total
 
 
+def magnitude(x: jax.Array) -> jax.Array:
+    """|x|, whose derivative at 0 is on the same side as the test x > 0."""
+    return jnp.where(x > 0, x, -x)
+
+
 def with_partials(*partials: Function) -> Callable[[Function], Function]:
-    """Make an elementwise function of float64 arrays, whose derivative in each argument is given."""
+    """Make an elementwise function of float64 arrays, whose derivative in each argument is given.
+
+    Inside a `scan`, JAX takes second derivatives through the function's body instead, so that must give them too.
+    """
 
     def decorate(function: Function) -> Function:
         # Derivatives call a function many times over, and jit traces it once.

@@ -9,10 +9,10 @@ from mlejax.solvers.base import EPS, Evaluation, resolution, tolerance
 from mlejax.solvers.newton import DRIFT_FLOOR
 from mlejax.status import Ending, Verdict
 from mlejax.verdicts.curvature import Curvature, analyse
-from mlejax.verdicts.findings import Findings, Runs, is_drift, is_open
+from mlejax.verdicts.findings import Findings, Runs, elements_moved_by, is_drift, is_open
 from mlejax.verdicts.level import judge_level
 from mlejax.verdicts.probes import feel_around, survey
-from mlejax.verdicts.rounding import Noise, judge_unbounded, measure_noise, runaways
+from mlejax.verdicts.rounding import judge_unbounded, measure_noise, runaways
 
 _NOISE_AT_A_MAXIMUM = 0.2
 _NOISE_ELSEWHERE = 1e-3
@@ -65,7 +65,7 @@ def _examine_bounded(runs: Runs, found: Findings, starts: np.ndarray, at: Evalua
     result.onward[:], escape, sloped = survey(runs, points, starts, at, shape, visible)
     no_better = np.isnan(result.onward).any(1)
 
-    error, size = np.max([noise.value, noise.gain, gain * noise.curvature], axis=0), np.maximum(at.magnitude, 1)
+    error, size = np.max([noise.value, noise.gain, gain * noise.curvature.max(1)], axis=0), np.maximum(at.magnitude, 1)
     is_noisy, near_noise = error > 100 * EPS * size, gain <= 3 * _CLEAR_OF_NOISE * error
     at_top = gain <= 2 * np.maximum(tol, noise.value)
     explained = no_better & ~sloped & (~shape.convex.any(1) | escape.any(1))
@@ -94,8 +94,9 @@ def _examine_bounded(runs: Runs, found: Findings, starts: np.ndarray, at: Evalua
         result.onward[narrow], steps = _climb_rotated(runs[narrow], *budget)
         found.steps[narrow] += steps
 
+    blurred = elements_moved_by(runs, points, (noise.curvature > _NOISE_IN_CURVATURE) & is_noisy[:, None])
     for findings in (found, result.outlook):
-        _disbelieve_rounding(findings, noise, is_noisy, tol)
+        _disbelieve_rounding(findings, blurred, tol)
     return result
 
 
@@ -107,11 +108,12 @@ def _leap(runs: Runs, points: np.ndarray, value: np.ndarray, shape: Curvature, l
     return np.where((np.abs((runs.evaluate(ahead).value - value) / expected - 1) < 0.1)[:, None], ahead, points)
 
 
-def _disbelieve_rounding(found: Findings, noise: Noise, is_noisy: np.ndarray, tol: np.ndarray) -> None:
+def _disbelieve_rounding(found: Findings, blurred: np.ndarray, tol: np.ndarray) -> None:
     allowed = np.where(found.ending == Ending.MAXIMUM, _NOISE_AT_A_MAXIMUM, np.maximum(_NOISE_ELSEWHERE, 100 * tol))
     # The information of what runs away is not reported, so it may be all noise.
-    unreliable = is_noisy & (noise.curvature > _NOISE_IN_CURVATURE) & (found.ending != Ending.FINITE_SUPREMUM)
-    swamped = (noise.value > allowed) | unreliable
+    unreliable = blurred & (found.verdicts != Verdict.DIVERGING)
+    unreliable |= blurred.any(1, keepdims=True) & (found.verdicts == Verdict.UNIDENTIFIED)
+    swamped = (found.noise > allowed) | unreliable.any(1)
     found.ending[swamped], found.verdicts[swamped] = Ending.ROUNDING, Verdict.INTERIOR
     found.unknown[swamped], found.on_limit[swamped] = True, False
 

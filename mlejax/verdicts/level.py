@@ -19,7 +19,7 @@ _INVOLVED = 1e-7
 def judge_level(
     runs: Runs, found: Findings, starts: np.ndarray, shape: Curvature, escape: np.ndarray, sides: np.ndarray
 ) -> Findings:
-    """`escape` is a level direction that leads away from where the likelihood is lower. `sides` is from `feel_around`."""
+    """`escape` is a level direction that leads away from a lower likelihood. `sides` is from `feel_around`."""
     layout, given, points = runs.layout, runs.given, found.point
     # Stepping back, rather than on, keeps clear of underflow and rounding.
     before = points - shape.newton_step

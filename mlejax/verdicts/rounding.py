@@ -14,7 +14,7 @@ _ENORMOUS = 1e15
 
 
 class Noise(NamedTuple):
-    """The rounding error of the value, of the gain that the score promises, and of the information as a share."""
+    """The rounding error of the value, of the gain that the score promises, and of each curvature as a share of it."""
 
     value: np.ndarray
     gain: np.ndarray
@@ -38,7 +38,7 @@ def measure_noise(runs: Runs, points: np.ndarray, at: Evaluation, newton_step: n
     )
     gain = np.abs((surprise * newton_step[:, None]).sum(2))
     value, gain, shares = (np.where(np.isfinite(array), array, 0.0) for array in (value, gain, shares))
-    return Noise(np.maximum(value.max(1), EPS * at.magnitude), gain.max(1), shares.max((1, 2)))
+    return Noise(np.maximum(value.max(1), EPS * at.magnitude), gain.max(1), shares.max(1))
 
 
 def runaways(runs: Runs, points: np.ndarray, starts: np.ndarray, at: Evaluation) -> np.ndarray:

@@ -11,6 +11,7 @@ from jax import lax
 
 from mlejax.likelihood.graph import Node
 
+_BUILT_IN: dict[str, Any] = {"add": operator.add, "mul": operator.mul, "where": jnp.where}
 _MOST_EXPRESSIONS = 3000
 DISCRETE = "discrete "
 """Begins the name of a function whose result is not a float, and so has no derivative."""
@@ -163,4 +164,4 @@ def compute(expr: Expr, *args: Any) -> Any:
         return expr.detail
     if expr.op == "power":
         return lax.integer_pow(args[0] if expr.detail > 0 else 1 / args[0], abs(expr.detail))
-    return {"add": operator.add, "mul": operator.mul, "where": jnp.where}.get(expr.op, expr.detail)(*args)
+    return _BUILT_IN.get(expr.op, expr.detail)(*args)

@@ -29,7 +29,7 @@ class Kernel:
         algebra = Algebra({**functions.NATIVE, **(functions.VECTORISED if vectorise else {})})
         unroller = Unroller(algebra, graph.dependents(parameters), graph.dependents(by_row))
         try:
-            self.pairs, self.rest = split(algebra, unroller.scalars(graph.outputs[0])[()])
+            self.pairs, self.rest = split(algebra, unroller.scalars(graph.outputs[0]).item())
         except (RecursionError, OverflowError):
             raise Unsupported("its expressions are too deep") from None
         self.components = find_components(algebra, self.rest)

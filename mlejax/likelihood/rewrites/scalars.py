@@ -116,7 +116,7 @@ class Unroller:
         if whole.name != "custom_jvp_call" or any(each.shape for each in (node, *whole.inputs)):
             raise Unsupported(f"it uses {name or whole.name} on both parameters and data")
         return self._algebra.apply(
-            "custom", [self.scalars(each)[()] for each in whole.inputs], self._on_rows(node), node
+            "custom", [self.scalars(each).item() for each in whole.inputs], self._on_rows(node), node
         )
 
     def _on_rows(self, node: Node) -> Callable[..., Any]:
@@ -139,9 +139,14 @@ class Unroller:
 
     def _reduced(self, node: Node) -> Any:
         kind, (source,), algebra = node.name.removeprefix("reduce_"), node.inputs, self._algebra
-        if kind == "sum" and source.name == "mul" and [each.shape for each in source.inputs] == [(source.size,)] * 2:
-            if design := self._design(source.inputs[0], (slice(None),), source.inputs[1], (slice(None),), source.size):
-                return design
+        is_dot = kind == "sum" and source.name == "mul" and {each.shape for each in source.inputs} == {(source.size,)}
+        whole = (slice(None),)
+        if (
+            is_dot
+            and node.size == 1
+            and (design := self._design(source.inputs[0], whole, source.inputs[1], whole, source.size))
+        ):
+            return design
         axes = tuple(node.params["axes"])
         lines = np.moveaxis(self.scalars(source), axes, range(len(axes))).reshape(-1, *node.shape)
         if not len(lines):

@@ -107,7 +107,8 @@ def _by_cases(algebra: Algebra, term: _Term, cases: int) -> list[_Term]:
     tests = dict.fromkeys(e.args[0] for e in inside if e.op == "where" and e.is_mixed and not e.args[0].moves)
     if not 0 < len(tests) <= min(cases, 7):
         return [term]
-    test, parts = next(reversed(tests)), []
+    test = next(reversed(tests))
+    parts: list[_Term] = []
     for wanted in (True, False):
         case = _Term((*term.mask, (test, wanted)), algebra.substitute(term.value, {test: algebra.number(wanted)}))
         parts += _terms(algebra, case, cases - 1)
