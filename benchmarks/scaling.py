@@ -1,11 +1,16 @@
 """How time and memory grow with the batch, and what a few troubled datasets cost the rest."""
 
+from unittest import mock
+
 import jax
 import numpy as np
 from jax.scipy import stats
 
 import mlejax as ml
 from benchmarks.tools import in_fresh_process, peak_megabytes, print_header, print_row, timed
+from benchmarks.workloads import TUNED
+from mlejax.runner import attempts
+from mlejax.verdicts.findings import as_solved
 
 
 def many_gammas(count):
@@ -29,6 +34,17 @@ def separated_logits():
     return np.median(seconds[1:], axis=0)
 
 
+def cost_of_verdicts(make):
+    """The time of a batch, and its time with diagnosis and retries switched off."""
+    workload = make(np.random.default_rng(0))
+
+    def bare():
+        with mock.patch.object(attempts, "diagnose", lambda runs, outcome, *_: as_solved(runs, outcome)):
+            return workload._replace(restarts=1).fit_many()
+
+    return np.median([[timed(run)[1] for run in (workload.fit_many, bare)] for _ in range(8)][1:], axis=0)
+
+
 if __name__ == "__main__":
     print_header("Scaling", "Work", "Seconds", "Ratio", "Peak memory beyond the data")
     (base, base_memory), (seconds, memory) = (in_fresh_process(many_gammas, count) for count in (100_000, 1_000_000))
@@ -37,3 +53,6 @@ if __name__ == "__main__":
     clean, troubled = in_fresh_process(separated_logits)
     print_row("10,000 logits of 50 rows", f"{clean:.3f}", "", "")
     print_row("The same with ten separated", f"{troubled:.3f}", f"{troubled / clean:.2f}", "")
+    for make in TUNED:
+        full, bare = in_fresh_process(cost_of_verdicts, make)
+        print_row(f"{make.__name__}, over the same without verdicts", f"{full:.3f}", f"{full / bare:.2f}", "")

@@ -20,7 +20,7 @@ model = ml.Model(lambda p, x: stats.t.logpdf(x, *p), (ml.positive(4.0), 0.0, ml.
 print(model.fit(x).stderr)
 """,
     "statsmodels": """
-from statsmodels.miscmodels import TLinearModel
+from statsmodels.miscmodels.tmodel import TLinearModel
 print(TLinearModel(x, np.ones((200, 1))).fit(disp=False).bse)
 """,
 }

@@ -50,7 +50,7 @@ class Part(NamedTuple):
         objective = choose_objective(Objective.plain(density, layout), self.datasets.lengths, restarts, rewrite)
         plan = make_plan(objective, self.datasets.lengths, restarts, hessian)
         observations = np.nan_to_num(self.nobs, nan=1.0).astype(np.float64)
-        return Job(objective, self.datasets, reads, jax.device_put(captured), given, observations, plan, session)
+        return Job(objective, self.datasets, reads, jax.device_put(captured), given, observations, plan, session, {})
 
 
 class Problem(NamedTuple):

@@ -32,6 +32,8 @@ class Job(NamedTuple):
     observations: np.ndarray
     plan: Plan
     session: Session
+    recent: dict[Any, Any]
+    """The blocks of the latest chunk, under the key of its objective."""
 
 
 class Chunk:
@@ -41,20 +43,23 @@ class Chunk:
         self.job, self.workers = job, workers
         self.width = job.plan.narrow if len(dataset) <= job.plan.narrow else job.plan.width
         self.view = jax.device_put(trees.take(view, self.padding(len(dataset), job.plan.width)))
-        members, member_of_lane = np.unique(dataset, return_inverse=True)
-        self.index = index_blocks(job.datasets, members, job.plan.rows)
-        counts = block_counts(job.datasets.lengths[members], job.plan.rows)
-        self.block_count, self.first_block = counts[member_of_lane], (np.cumsum(counts) - counts)[member_of_lane]
+        # A diagnosis comes back to the same few datasets many times over.
+        members, self.index, self._segments = job.recent.get(job.objective.key) or ((), None, {})
+        if not (np.isin(dataset, members).all() and (len(self._segments) == 1 or len(members) == 1)):
+            members = np.unique(dataset)
+            self.index, self._segments = index_blocks(job.datasets, members, job.plan.rows), {}
+            job.recent.clear()
+            job.recent[job.objective.key] = (members, self.index, self._segments)
+        counts, member = block_counts(job.datasets.lengths[members], job.plan.rows), np.searchsorted(members, dataset)
+        self.block_count, self.first_block = counts[member], (np.cumsum(counts) - counts)[member]
 
         lane = np.repeat(np.arange(len(dataset)), self.block_count)
         place = places(self.block_count)
         block = self.first_block[lane] + place
         by_block = np.argsort(block, kind="stable")
         segment, block = np.divmod(block[by_block], job.plan.capacity)
-        self._pairs = np.split(
-            np.stack([lane[by_block], block, place[by_block]]), np.flatnonzero(np.diff(segment)) + 1, axis=1
-        )
-        self._segments: dict[int, Block] = {}
+        starts = np.searchsorted(segment, np.arange(1, segment[-1] + 1))
+        self._pairs = np.split(np.stack([lane[by_block], block, place[by_block]]), starts, axis=1)
         self._programs: dict[str, Callable[..., Any]] = {}
 
     def padding(self, lanes: int, width: int | None = None) -> np.ndarray:

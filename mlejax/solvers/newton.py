@@ -137,6 +137,7 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     # A run halts after many steps that gain little, or a few that gain nothing.
     idle = jnp.where(predicted <= tol, state.idle + 10, jnp.where(predicted < 1e-7 * at.magnitude, state.idle + 1, 0))
     drifting = accepted & state.is_newton & ~steady & (state.predicted < state.floor * jnp.maximum(at.magnitude, 1))
+    drifting &= predicted > 0.1 * state.predicted
     halted = (idle >= _IDLE_STEPS) | drifting | (~accepted & (point + move == point).all(0))
     stop = first_that_holds(first & ~finite, certified, halted, state.steps + 1 >= state.max_steps)
     advanced = state._replace(

@@ -31,10 +31,13 @@ def _settle(runs: Runs, findings: Findings, starts: np.ndarray, max_steps: int) 
         again = np.isfinite(seen.onward).all(1) & (seen.found.steps < max_steps)
         if not (again.any() and rounds_left):
             break
-        later, has_gained = _carry_on(runs[pending[again]], trees.take(seen, again), max_steps)
-        if not (pending := pending[again][has_gained]).size:
-            break
+        later, has_gained = _carry_on(
+            runs[pending[again]], trees.take(seen, again), is_drift(drifts)[pending[again]], max_steps
+        )
+        pending = pending[again][has_gained]
         trees.put(findings, pending, trees.take(later, has_gained))
+        if not (pending := pending[is_open(findings)[pending]]).size:
+            break
 
     # A drift that was seen clearly leads to where derivatives are unreliable. Only good evidence there overturns it.
     is_higher = findings.value > drifts.value + 10 * DRIFT_FLOOR * np.maximum(np.abs(drifts.value), 1)
@@ -49,12 +52,14 @@ def _settle(runs: Runs, findings: Findings, starts: np.ndarray, max_steps: int) 
     return findings
 
 
-def _carry_on(runs: Runs, seen: Examination, max_steps: int) -> tuple[Findings, np.ndarray]:
-    """A run that has been in trouble once is left open, whatever the solver says. Also gives whether it gained."""
+def _carry_on(runs: Runs, seen: Examination, has_drifted: np.ndarray, max_steps: int) -> tuple[Findings, np.ndarray]:
+    """The solver's certificate does not count for a run that has drifted or is noisy. Also gives whether each gained."""
     before = seen.found
     budget = np.where(seen.arrived, 0, max_steps - before.steps)
     later = as_solved(runs, runs.maximise(seen.onward, budget, floor=seen.floor))
     has_gained = (later.ending == Ending.MAXIMUM) | (later.value > before.value + before.noise)
     later.steps[:] += before.steps
-    later.ending[:], later.unknown[:] = np.where(later.steps < max_steps, Ending.STALLED, Ending.OUT_OF_STEPS), True
+    doubted = (later.ending != Ending.MAXIMUM) | has_drifted | (seen.floor > 0) | (before.noise > 1e-9)
+    later.ending[doubted] = np.where(later.steps < max_steps, Ending.STALLED, Ending.OUT_OF_STEPS)[doubted]
+    later.unknown[doubted] = True
     return later, has_gained
