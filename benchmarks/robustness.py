@@ -1,7 +1,7 @@
 """How often each tool reaches the maximum from a poor start, and how often it claims one that is not there.
 
 Usage: python -m benchmarks.robustness nist FOLDER
-       python -m benchmarks.robustness random [STARTS]
+       python -m benchmarks.robustness random [STARTS [STARTS_FOR_PEERS]]
 """
 
 import sys
@@ -61,7 +61,7 @@ def nist(folder):
         print_row(tool, counts[tool, "solved"], counts[tool, "false"])
 
 
-def random_starts(name, count):
+def random_starts(name, count, for_peers):
     """Free coordinates have either sign and a size from 0.01 to 100. Logarithms and logits run from -7 to 7."""
     problem, rng = reference(name), np.random.default_rng(0)
     model = Unconstrained(problem.logpdf, problem.params, problem.joint)
@@ -76,26 +76,26 @@ def random_starts(name, count):
     fits = problem.model().fit_many(copies, start=model.layout.schema.unflatten(model.natural(starts)))
     values = np.column_stack([np.reshape(leaf, (count, -1)) for leaf in fits.params.values()])
     ends = [(model.layout.unconstrain(values, model.given.repeat(count, axis=0)), fits.converged)]
-    ends += [tuple(zip(*map(solve, starts), strict=True)) for solve in peers(model, problem.data)]
+    ends += [tuple(zip(*map(solve, starts[:for_peers]), strict=True)) for solve in peers(model, problem.data)]
 
     cost, is_maximum = jax.jit(lambda u: model.cost(u, problem.data)), maximum_test(model, problem.data)
     results = []
     for points, claims in ends:
         reached = np.array([abs(cost(point) + ANSWERS[name]["loglik"]) < 1e-3 for point in points])
         false = sum(not is_maximum(points[i]) for i in np.flatnonzero(np.array(claims) & ~reached))
-        results.append((reached.sum(), false))
+        results.append((reached.mean(), false))
     return np.array(results)
 
 
-def random(count=1000):
-    count = int(count)
-    print_header(f"Share of {count:,} random starts that reach the maximum (false claims)", "Fit", *TOOLS)
+def random(count=1000, for_peers=1000):
+    title = f"Share of random starts that reach the maximum (false claims), of {count} and for the peers {for_peers}"
+    print_header(title, "Fit", *TOOLS)
     total = 0
     for name in ANSWERS:
-        results = in_fresh_process(random_starts, name, count)
-        print_row(name, *(f"{reached / count:.1%} ({false})" for reached, false in results))
+        results = in_fresh_process(random_starts, name, int(count), int(for_peers))
+        print_row(name, *(f"{share:.1%} ({false:.0f})" for share, false in results))
         total += results
-    print_row("All", *(f"{reached / count / len(ANSWERS):.1%} ({false})" for reached, false in total))
+    print_row("All", *(f"{share / len(ANSWERS):.1%} ({false:.0f})" for share, false in total))
 
 
 if __name__ == "__main__":

@@ -267,3 +267,22 @@ class TestRunner:
         assert not capsys.readouterr().err
         models.normal.fit_many(stacked, progress=True)
         assert "/3000" in capsys.readouterr().err
+
+    def test_a_large_regression_keeps_no_whole_copy_of_its_data(self, rng, monkeypatch):
+        x = rng.normal(size=(400_000, 40))
+        y = 1.0 * (rng.uniform(size=len(x)) < 0.5)
+        monkeypatch.setattr(chunk, "_RESIDENT_BYTES", x.nbytes // 8)
+        tracemalloc.start()
+        try:
+            fit = models.logit.fit({"x": x, "y": y})
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        mean = 1 / (1 + np.exp(-x @ fit.params["beta"]))
+        assert_allclose(fit.cov, np.linalg.inv(x.T * (mean * (1 - mean)) @ x), atol=1e-14)
+        assert peak < 0.8 * x.nbytes
+
+    def test_a_batch_whose_density_calls_lapack(self, rng):
+        xs = rng.normal(size=(600, 40, 3))
+        model = ml.Model(lambda p, x: stats.multivariate_normal.logpdf(x, 0.0, p), ml.positive_definite(np.eye(3)))
+        assert_allclose(model.fit_many(xs).params, xs.mT @ xs / 40, atol=1e-4)
