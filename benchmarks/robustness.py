@@ -32,8 +32,10 @@ def maximum_test(model, data):
         gradient, hessian = map(np.asarray, derivatives(point))
         scale = np.sqrt(np.abs(hessian.diagonal()))
         gradient, hessian = gradient / scale, hessian / np.outer(scale, scale)
-        definite = np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] > 0
-        return bool(definite and gradient @ np.linalg.solve(hessian, gradient) < 2e-3)
+        if not np.isfinite(hessian).all():
+            return False
+        curvatures, directions = np.linalg.eigh(hessian)
+        return bool(curvatures[0] > 0 and ((gradient @ directions) ** 2 / curvatures).sum() < 2e-3)
 
     return is_maximum
 

@@ -18,6 +18,7 @@ from mlejax.solvers import newton
 from mlejax.solvers.base import Evaluation, Outcome, Stop, iterate
 
 _STRAGGLER_SHARE = 16
+_FEW_PARAMETERS = 8
 
 
 @dataclass(frozen=True)
@@ -79,14 +80,18 @@ class Engine:
 
     def evaluate(self, points: np.ndarray, quantity: str = "second_order") -> Evaluation:
         """The objective at a point for each run, with the runs on the first axis."""
+        return jax.tree.map(np.transpose, unpack(self._sums(points, quantity, slice(None)).T, points.shape[1]))
 
+    def values(self, points: np.ndarray) -> np.ndarray:
+        """The log-likelihood alone. For few parameters, the solver's program is not worth a compilation to avoid."""
+        return self._sums(points, "value" if points.shape[1] > _FEW_PARAMETERS else "second_order", 0)
+
+    def _sums(self, points: np.ndarray, quantity: str, wanted: Any) -> np.ndarray:
         def of_chunk(runs: np.ndarray, chunk: Chunk) -> np.ndarray:
             padded = np.ascontiguousarray(points[runs[chunk.padding(len(runs))]].T)
-            return np.asarray(chunk.sums(quantity, padded, np.ones(len(runs), bool)))[: len(runs)]
+            return np.asarray(chunk.sums(quantity, padded, np.ones(len(runs), bool)))[: len(runs), wanted].copy()
 
-        sums = np.concatenate(self._map_chunks(of_chunk, np.arange(len(points))))
-        evaluation: Evaluation = jax.tree.map(np.transpose, unpack(sums.T, points.shape[1]))
-        return evaluation
+        return np.concatenate(self._map_chunks(of_chunk, np.arange(len(points))))
 
     def maximise(self, points: np.ndarray, max_steps: Any, warm_start: bool = False, **per_run: Any) -> Outcome:
         """Newton's method from a point for each run. `per_run` goes to `newton.init`."""

@@ -16,11 +16,11 @@ _CACHE = 2**14
 _TILE_MEMORY = 2**23
 _SEGMENT_MEMORY = 2**21
 _WORK_PER_CALL = 2**28
-_ACCELERATOR_FACTOR = 64
-
 _WORTH_REWRITING = 2**19
-_TINY_LOOP = 24
 _WORTH_OPTIMISING = 2**17
+_TINY_LOOP = 24
+
+_ACCELERATOR_FACTOR = 64
 _NARROW = 32
 _SMALL_JOB_ROWS = 2**14
 _BLOCK_OVERHEAD = 12
@@ -68,10 +68,9 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
     footprint = density.cost.widest * tangents
     work = density.cost.work * (size + 1 if hessian else 2)
     stored = max(1, sum(node.size for node in density.columns))
-    # Wide rows come in short blocks, unless what a block adds to the sums is wider still.
     if objective.kernel is not None:
-        # A kernel keeps no tangents, and each block's sums should cost little beside its rows.
-        footprint, tangents, work = stored, min(stored, 8), density.cost.work + size * stored
+        # A kernel keeps no tangents, and its matrix products are many times faster than other work.
+        footprint, tangents, work = stored, min(stored, 8), density.cost.work + size * stored // 16
     longest = min(max(2 * _CACHE // tangents, 1024) * factor, _TILE_MEMORY // footprint, _WORK_PER_CALL // work)
     longest = _power_of_two(min(longest, _SEGMENT_MEMORY * factor // stored))
 

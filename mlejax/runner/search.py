@@ -31,12 +31,10 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy) -> Search:
     starts = best.start.copy()
     first, asked = best.findings, strategy.restarts
     if asked is None:
-        pending, waves = np.flatnonzero(_may_be_lost(best, strategy)), _RETRY_WAVES
+        wanted, waves = _may_be_lost(best, strategy), _RETRY_WAVES
     else:
-        pending, waves = (
-            np.flatnonzero((first.ending != Ending.INVALID) & (asked > 1) & (starts.size > 0)),
-            [range(1, asked)],
-        )
+        wanted, waves = (first.ending != Ending.INVALID) & (asked > 1) & (starts.size > 0), [range(1, asked)]
+    pending = np.flatnonzero(wanted)
     runs, owner, passed_over = trees.take(best, pending), pending, np.zeros(len(starts), int)
     if not pending.size:
         return Search(best, passed_over, runs.findings, owner)

@@ -53,7 +53,7 @@ def _settle(runs: Runs, findings: Findings, starts: np.ndarray, max_steps: int) 
 
 
 def _carry_on(runs: Runs, seen: Examination, has_drifted: np.ndarray, max_steps: int) -> tuple[Findings, np.ndarray]:
-    """The solver's certificate does not count for a run that has drifted or is noisy. Also gives whether each gained."""
+    """A certificate does not count for a run that has drifted or is noisy. Also gives whether each run gained."""
     before = seen.found
     budget = np.where(seen.arrived, 0, max_steps - before.steps)
     later = as_solved(runs, runs.maximise(seen.onward, budget, floor=seen.floor))

@@ -48,11 +48,11 @@ def judge_edges(
         [limit.verdicts, Verdict.AT_BOUND, Verdict.KINK, Verdict.UNIDENTIFIED],
         Verdict.INTERIOR,
     )
-    point, value = limit.point, runs.evaluate(limit.point).value
+    point, value = limit.point, runs.values(limit.point)
     agrees = np.abs(value - limit.value) < 1e-3
     for width in (fine / 100, fine / 1e4):
         closer = smoothed(width, width).maximise(point, _STEPS_PER_STAGE, floor=0.0).point
-        higher = runs.evaluate(closer).value
+        higher = runs.values(closer)
         point, value = np.where((higher >= value)[:, None], closer, point), np.fmax(higher, value)
 
     solved = agrees & (limit.ending <= Ending.FLAT) & (outcome.stop != Stop.NOT_FINITE) & (value > found.value - 1e-6)

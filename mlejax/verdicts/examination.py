@@ -66,7 +66,7 @@ def _examine_bounded(runs: Runs, found: Findings, starts: np.ndarray, at: Evalua
     no_better = np.isnan(result.onward).any(1)
 
     error, size = np.max([noise.value, noise.gain, gain * noise.curvature.max(1)], axis=0), np.maximum(at.magnitude, 1)
-    is_noisy, near_noise = error > 100 * EPS * size, gain <= 3 * _CLEAR_OF_NOISE * error
+    is_noisy, near_noise = error > 100 * EPS * np.maximum(size, runs.lengths), gain <= 3 * _CLEAR_OF_NOISE * error
     at_top = gain <= 2 * np.maximum(tol, noise.value)
     explained = no_better & ~sloped & (~shape.convex.any(1) | escape.any(1))
     level = np.flatnonzero(explained & (at_top | (gain <= 3 * DRIFT_FLOOR * size)))
@@ -105,7 +105,7 @@ def _leap(runs: Runs, points: np.ndarray, value: np.ndarray, shape: Curvature, l
     steps = np.maximum(np.log(shape.gain_left / last_gain) - 1, 0)
     ahead = points + steps[:, None] * shape.newton_step
     expected = 2 * shape.gain_left * -np.expm1(-steps)
-    return np.where((np.abs((runs.evaluate(ahead).value - value) / expected - 1) < 0.1)[:, None], ahead, points)
+    return np.where((np.abs((runs.values(ahead) - value) / expected - 1) < 0.1)[:, None], ahead, points)
 
 
 def _disbelieve_rounding(found: Findings, blurred: np.ndarray, tol: np.ndarray) -> None:

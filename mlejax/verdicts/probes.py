@@ -6,7 +6,7 @@ import numpy as np
 
 from mlejax.solvers.base import Evaluation
 from mlejax.verdicts.curvature import Curvature
-from mlejax.verdicts.findings import Runs, evaluate_around
+from mlejax.verdicts.findings import Runs
 
 _REACHES = np.array([1e-6, 1e-4, 1e-2, 0.1, 0.25, 0.5, 0.75, 1.0, 2.0])
 _ZOOMS = 3
@@ -43,7 +43,7 @@ def survey(
         """In units of `level`. The best point yet of each run is kept."""
         each = np.repeat(owner[ray], reaches.shape[1])
         trials = points[each] + (reaches[:, :, None] * rays[ray, None]).reshape(len(each), -1)
-        gains = (runs[each].evaluate(trials).value - at.value[each]) / level[each]
+        gains = (runs[each].values(trials) - at.value[each]) / level[each]
         rising = np.flatnonzero(np.isfinite(gains) & (gains > best[each]))
         rising = rising[np.argsort(gains[rising], kind="stable")]
         result.better[each[rising]], best[each[rising]] = trials[rising], gains[rising]
@@ -54,7 +54,8 @@ def survey(
     # Where a plateau ends in a fall, a rise may lie just before it.
     for _ in range(_ZOOMS):
         end = (~(closer > -1)).argmax(1)
-        zoom = np.flatnonzero((reaches[np.arange(len(ray)), end - 1] > 0.05) & (end > 0) & (best == least)[owner[ray]])
+        wanted = (best == least) & (shape.flat | shape.convex).any(1)
+        zoom = np.flatnonzero((reaches[np.arange(len(ray)), end - 1] > 0.05) & (end > 0) & wanted[owner[ray]])
         if not zoom.size:
             break
         ray, reaches = ray[zoom], np.linspace(reaches[zoom, end[zoom] - 1], reaches[zoom, end[zoom]], 10, axis=1)
@@ -86,7 +87,8 @@ def feel_around(
     moves = np.concatenate([moves, -moves], axis=1)
     # Much further out in a logarithm, a fall could be mere rounding.
     outward = (moves * np.sign(points)[:, None] * runs.layout.logarithmic).max(2, keepdims=True)
-    values = evaluate_around(runs, points[:, None] + moves / np.maximum(outward / 2, 1)).value
+    trials = points[:, None] + moves / np.maximum(outward / 2, 1)
+    values = runs[each.repeat(trials.shape[1])].values(trials.reshape(-1, points.shape[1])).reshape(len(points), -1)
     up, down = np.split(values > (at.value - drop / 10)[:, None], 2, axis=1)
     sides = np.zeros(points.shape, int)
     sides[each, loosest] = up.astype(int) - down
