@@ -284,5 +284,7 @@ class TestRunner:
 
     def test_a_batch_whose_density_calls_lapack(self, rng):
         xs = rng.normal(size=(600, 40, 3))
-        model = ml.Model(lambda p, x: stats.multivariate_normal.logpdf(x, 0.0, p), ml.positive_definite(np.eye(3)))
+        model = ml.Model(
+            lambda p, x: stats.multivariate_normal.logpdf(x, jnp.zeros(3), p), ml.positive_definite(np.eye(3))
+        )
         assert_allclose(model.fit_many(xs).params, xs.mT @ xs / 40, atol=1e-4)

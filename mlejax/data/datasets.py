@@ -1,5 +1,6 @@
 """Many datasets over one set of columns, without copies."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from mlejax import trees
 from mlejax.data.columns import Column
 
+_LARGEST_COPY = 2**20
 Role = Literal["rows", "stacked", "shared", "constant"]
 
 
@@ -86,10 +88,17 @@ class Datasets:
         return int(row if self.origins is None else row - self.origins[dataset])
 
     def dataset(self, dataset: int) -> Any:
-        """One dataset as NumPy arrays, for a function of the user's."""
+        """One dataset as NumPy arrays, for a function of the user's. They are copies or, if large, read-only."""
         rows, index = self.rows_of(dataset), np.asarray(dataset)
-        arrays = [np.asarray(source.take(index, rows), source.column.dtype)[()] for source in self.sources]
-        return trees.unflatten(self.template, arrays)
+
+        def array(source: Source) -> Any:
+            if self.order is None and source.role == "rows" and len(rows) * math.prod(source.shape) > _LARGEST_COPY:
+                values = np.ma.getdata(source.column.values)[self.offsets[dataset] : self.offsets[dataset + 1]]
+            else:
+                values = source.take(index, rows)
+            return np.asarray(values, source.column.dtype)[()]
+
+        return trees.unflatten(self.template, list(map(array, self.sources)))
 
     def observations(self) -> np.ndarray:
         """The number of observations in each dataset: its rows, or the sum of their weights."""

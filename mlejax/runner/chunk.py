@@ -13,7 +13,7 @@ from mlejax import trees
 from mlejax.cache import compiled
 from mlejax.data.datasets import Datasets
 from mlejax.likelihood.objective import Block, Objective, View
-from mlejax.runner.blocks import block_counts, gather_blocks, index_blocks, places
+from mlejax.runner.blocks import BlockIndex, block_counts, gather_blocks, index_blocks, places
 from mlejax.runner.plan import Plan
 from mlejax.runner.threads import Session
 
@@ -44,12 +44,14 @@ class Chunk:
         self.width = job.plan.narrow if len(dataset) <= job.plan.narrow else job.plan.width
         self.view = jax.device_put(trees.take(view, self.padding(len(dataset), job.plan.width)))
         # A diagnosis comes back to the same few datasets many times over.
-        members, self.index, self._segments = job.recent.get(job.objective.key) or ((), None, {})
-        if not (np.isin(dataset, members).all() and (len(self._segments) == 1 or len(members) == 1)):
+        members, index, segments = job.recent.get(job.objective.key, ((), None, {}))
+        if not (np.isin(dataset, members).all() and (len(segments) == 1 or len(members) == 1)):
             members = np.unique(dataset)
-            self.index, self._segments = index_blocks(job.datasets, members, job.plan.rows), {}
+            index, segments = index_blocks(job.datasets, members, job.plan.rows), {}
             job.recent.clear()
-            job.recent[job.objective.key] = (members, self.index, self._segments)
+            job.recent[job.objective.key] = (members, index, segments)
+        self.index: BlockIndex = index
+        self._segments: dict[int, Block] = segments
         counts, member = block_counts(job.datasets.lengths[members], job.plan.rows), np.searchsorted(members, dataset)
         self.block_count, self.first_block = counts[member], (np.cumsum(counts) - counts)[member]
 
