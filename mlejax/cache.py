@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import jax
 
+from mlejax.one_kernel import compile_whole
+
 Value = TypeVar("Value")
 
 
@@ -36,28 +38,35 @@ class Cache:
 
 
 _executables = Cache(128)
-UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
+_UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
 
 
-def compiled(key: Hashable, function: Callable[..., Any], *args: Any, hasty: bool = False) -> Callable[..., Any]:
+Program = Callable[..., Any]
+
+
+def compiled(
+    key: Hashable, function: Program, *args: Any, hasty: bool = False, whole: Program | None = None
+) -> Program:
     """`function` compiled for arguments shaped like `args`. The key must stand for all that it closes over.
 
-    `hasty` trades the speed of the program for that of compiling it.
+    `hasty` trades the speed of the program for that of compiling it. `whole` gives the same result as `function`, and
+    is used in its place if it can be compiled as one kernel.
     """
-    options = UNOPTIMISED if hasty else {}
+    options = _UNOPTIMISED if hasty else {}
 
-    def make() -> Callable[..., Any]:
-        return jax.jit(lambda *arrays: function(*arrays)).lower(*args).compile(options)
+    def make() -> Program:
+        kernel = whole and compile_whole(whole, args, options)
+        return kernel or jax.jit(lambda *arrays: function(*arrays)).lower(*args).compile(options)
 
     return _executables.get(_signature(key, args, hasty), make)
 
 
-def compiled_meanwhile(key: Hashable, function: Callable[..., Any], *args: Any, hasty: bool) -> Callable[..., Any]:
+def compiled_meanwhile(key: Hashable, function: Program, *args: Any, hasty: bool, whole: Program) -> Program:
     """As `compiled`, but on another thread, so that the caller can compile something else before the first call."""
     if _signature(key, args, hasty) in _executables:
-        return compiled(key, function, *args, hasty=hasty)
+        return compiled(key, function, *args, hasty=hasty, whole=whole)
     pool = ThreadPoolExecutor(1)
-    program = pool.submit(compiled, key, function, *args, hasty=hasty)
+    program = pool.submit(compiled, key, function, *args, hasty=hasty, whole=whole)
     pool.shutdown(wait=False)
     return lambda *arrays: program.result()(*arrays)
 

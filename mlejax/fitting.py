@@ -53,9 +53,7 @@ def fit_problem(problem: Problem, options: Options, many: bool) -> Record:
                     explained += 1
                     in_full = explained <= _EXPLAINED_IN_FULL
                     faults[int(members[run])] = (
-                        explain_invalid((engine.plain() or engine)[[run]], starts[members[run]])
-                        if in_full
-                        else _UNEXPLAINED
+                        explain_invalid(engine.plain()[[run]], starts[members[run]]) if in_full else _UNEXPLAINED
                     )
 
     every = trees.concatenate(optima)

@@ -10,12 +10,12 @@ from mlejax.cache import compiled
 from mlejax.checks.rows import describe_row, entries, first_failures
 from mlejax.likelihood.graph import Graph, Node
 from mlejax.likelihood.source import line_of
+from mlejax.limits import MOST_PARAMETERS_CHECKED_WITHOUT_COV
 from mlejax.runner.engine import Engine
 from mlejax.verdicts.findings import elements_moved_by
 from mlejax.wording import listing
 
 _QUANTITIES = ("log-likelihood", "score", "information")
-_LARGEST_HESSIAN = 1000
 
 
 def explain_invalid(engine: Engine, start: np.ndarray) -> str:
@@ -27,7 +27,9 @@ def explain_invalid(engine: Engine, start: np.ndarray) -> str:
 def explain(engine: Engine, point: np.ndarray) -> str | None:
     """What is not finite at `point` and why, or None if all is."""
     job, dataset, layout = engine.job, int(engine.dataset[0]), engine.layout
-    at = engine.evaluate(point[None], "second_order" if layout.size <= _LARGEST_HESSIAN else "first_order")
+    at = engine.evaluate(
+        point[None], "second_order" if layout.size <= MOST_PARAMETERS_CHECKED_WITHOUT_COV else "first_order"
+    )
     if at.is_finite().all():
         return None
     order = 0 if not np.isfinite(at.value).all() else 1 if not np.isfinite(at.score).all() else 2

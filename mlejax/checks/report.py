@@ -10,13 +10,13 @@ from mlejax.checks.debugger import explain
 from mlejax.likelihood import smoothing
 from mlejax.likelihood.graph import Node
 from mlejax.likelihood.source import line_of
+from mlejax.limits import MOST_PARAMETERS_CHECKED_WITHOUT_COV
 from mlejax.runner.engine import Engine
 from mlejax.solvers.base import EPS
 from mlejax.verdicts.findings import elements_moved_by
 from mlejax.wording import listing
 
 _MOST_COORDINATES = 200
-_LARGEST_HESSIAN = 1000
 _STEPS = 10.0 ** -np.arange(2, 10)
 _AGREEMENT = 1e-4
 
@@ -42,7 +42,7 @@ class Report:
 
 def check_density(engine: Engine, start: np.ndarray) -> Report:
     """`engine` has one run."""
-    quantity = "second_order" if engine.layout.size <= _LARGEST_HESSIAN else "first_order"
+    quantity = "second_order" if engine.layout.size <= MOST_PARAMETERS_CHECKED_WITHOUT_COV else "first_order"
     loglik = float(engine.evaluate(start[None], quantity).value[0])
     if cause := explain(engine, start):
         return Report(loglik, (cause,), tuple(_notes_on_the_program(engine)))

@@ -52,6 +52,16 @@ class Source(NamedTuple):
         out[...] = values[index]
         return out
 
+    def between(self, begin: int, end: int) -> np.ndarray:
+        """The entries in a range of rows, as a view where that is possible."""
+        values = np.ma.getdata(self.column.values)
+        if self.role == "rows":
+            return values[begin:end]
+        length = values.shape[self.axes - 1]
+        first, last = begin // length, -(-end // length)
+        whole = np.broadcast_to(values, (last - first, *values.shape)) if self.role == "shared" else values[first:last]
+        return whole.reshape((last - first) * length, *self.shape)[begin - first * length : end - first * length]
+
 
 @dataclass(frozen=True)
 class Datasets:

@@ -17,11 +17,7 @@ class Cost(NamedTuple):
 
     work: int
     widest: int
-    loop_body: int
-
-    @property
-    def has_loop(self) -> bool:
-        return self.loop_body > 0
+    has_loop: bool
 
 
 class Rewritten(NamedTuple):
@@ -77,10 +73,14 @@ class Density:
             return Rewritten(graph, None, str(reason))
 
     @cached_property
+    def primitives(self) -> set[str]:
+        return {node.name for node in self.as_written.all_nodes()} - {"input", "literal", "pick"}
+
+    @cached_property
     def cost(self) -> Cost:
         mixed = self.row.dependents(self.parameters) & self.row.dependents(self.columns)
-        bodies = [sum(map(_work, node.bodies())) for node in self.row.all_nodes() if node.name in ("scan", "while")]
-        return Cost(_work(self.row), max((node.size for node in mixed), default=1), max(bodies, default=0))
+        has_loop = not self.primitives.isdisjoint({"scan", "while"})
+        return Cost(_work(self.row), max((node.size for node in mixed), default=1), has_loop)
 
 
 def _work(graph: Graph) -> int:

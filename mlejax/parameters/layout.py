@@ -43,6 +43,9 @@ class Layout:
                 self.size += transform.size
                 self.fixed[span.start + where] |= not transform.size
         self.logarithmic = np.concatenate([piece.transform.logarithmic for piece in self.pieces])
+        self._is_diagonal = len(self.pieces) == len(schema.leaves) and all(
+            piece.transform.is_elementwise for piece in self.pieces
+        )
         self.key = tuple((piece.transform, piece.leaf, piece.elements.tobytes()) for piece in self.pieces)
 
     @classmethod
@@ -60,7 +63,10 @@ class Layout:
             parts = [piece.transform.constrain(u[piece.coordinates], piece.given(given)) for piece in pieces]
             flat = xp.concatenate(parts or [xp.zeros(0)])
             if len(pieces) > 1:
-                flat = flat[np.argsort(np.concatenate([piece.elements for piece in pieces]))]
+                order = np.argsort(np.concatenate([piece.elements for piece in pieces]))
+                # The derivative of an index is a scatter, which is slower to compile and to run than a few slices.
+                runs = np.split(order, np.flatnonzero(np.diff(order) != 1) + 1)
+                flat = flat[order] if len(runs) > 16 else xp.concatenate([flat[run[0] : run[-1] + 1] for run in runs])
             arrays.append(flat.reshape(leaf.shape))
         return arrays
 
@@ -82,7 +88,11 @@ class Layout:
 
     def covariance(self, u: np.ndarray, given: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         """J V J', where J is the Jacobian. At a maximum this is the inverse information on the natural scale."""
-        product = self.push(u, given, self.push(u, given, covariance).mT)
+        if self.size == self.schema.elements and self._is_diagonal:
+            slopes = self.push(u, given, np.ones((*u.shape, 1)))
+            product = covariance * (slopes * slopes.mT)
+        else:
+            product = self.push(u, given, self.push(u, given, covariance).mT)
         return (product + product.mT) / 2
 
     def snap(self, values: np.ndarray, given: np.ndarray, at_bound: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ class Strategy(NamedTuple):
     max_steps: int
     restarts: int | None
     seed: int
-    retry_out_of_steps: bool
+    default_steps: bool
     rewrite: bool
 
 
@@ -57,7 +57,7 @@ def attempt(
     terms = terms or Terms(np.zeros(len(starts), bool), np.full(len(starts), -np.inf))
     result = _with_fallbacks(engine, starts, strategy, terms)
     if (invalid := np.flatnonzero(result.findings.ending == Ending.INVALID)).size and engine.layout.size:
-        repaired = _repair((engine.plain() or engine)[invalid], starts[invalid], substitutes(invalid), strategy)
+        repaired = _repair(engine.plain()[invalid], starts[invalid], substitutes(invalid), strategy)
         if (found := np.isfinite(repaired).all(1)).any():
             again = _with_fallbacks(
                 engine[invalid[found]], repaired[found], strategy, trees.take(terms, invalid[found])
@@ -72,8 +72,9 @@ def _with_fallbacks(engine: Engine, starts: np.ndarray, strategy: Strategy, term
     outdone = (outcome.value < terms.to_beat) & np.isin(outcome.stop, [Stop.HALTED, Stop.OUT_OF_STEPS])
     result = _judge(engine, outcome._replace(stop=np.where(outdone, Stop.ABANDONED, outcome.stop)), starts, strategy)
     ending = result.findings.ending
-    fallback, failed = engine.plain(), (ending == Ending.STALLED) | (ending == Ending.INVALID)
-    if fallback is None:
+    fallback: Engine | None = engine.plain()
+    failed = (ending == Ending.STALLED) | (ending == Ending.INVALID)
+    if not engine.has_kernel:
         failed = outcome.undefined & (ending >= Ending.OUT_OF_STEPS) & ~outdone
         fallback = engine.guarded() if failed.any() else None
     if fallback is not None and failed.any():
@@ -90,7 +91,7 @@ def _solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any
         return Outcome(starts, value.copy(), np.zeros((count, 0, 0)), np.zeros(count, int), stop, no, no)
     if strategy.optimiser is None:
         return engine.maximise(
-            starts, strategy.max_steps, warm_start=strategy.rewrite and strategy.retry_out_of_steps, relative=relative
+            starts, strategy.max_steps, warm_start=strategy.rewrite and strategy.default_steps, relative=relative
         )
     observations = engine.job.observations[engine.dataset]
     return engine.run(FirstOrder(strategy.optimiser, engine.tol, starts, observations, strategy.max_steps))

@@ -1,6 +1,6 @@
 """A group of runs that step together, with their data on the device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -10,12 +10,13 @@ import numpy as np
 from jax import lax
 
 from mlejax import trees
-from mlejax.cache import compiled
+from mlejax.cache import Program, compiled
 from mlejax.data.datasets import Datasets
 from mlejax.likelihood.objective import Block, Objective, View
 from mlejax.runner.blocks import BlockIndex, block_counts, gather_blocks, index_blocks, places
 from mlejax.runner.plan import Plan
 from mlejax.runner.threads import Session
+from mlejax.runner.windows import blocks_at
 
 _RESIDENT_BYTES = 2**29
 """Data beyond this are gathered again at each evaluation, rather than kept."""
@@ -44,9 +45,10 @@ class Chunk:
         self.width = job.plan.narrow if len(dataset) <= job.plan.narrow else job.plan.width
         self.view = jax.device_put(trees.take(view, self.padding(len(dataset), job.plan.width)))
         # A diagnosis comes back to the same few datasets many times over.
-        members, index, segments = job.recent.get(job.objective.key, ((), None, {}))
-        if not (np.isin(dataset, members).all() and (len(segments) == 1 or len(members) == 1)):
-            members = np.unique(dataset)
+        members, index, segments = job.recent.get(job.objective.key, (np.array([-1]), None, {}))
+        known = members.take(np.searchsorted(members, dataset), mode="clip") == dataset
+        if not (known.all() and (len(segments) == 1 or len(members) == 1)):
+            members = dataset if (np.diff(dataset) > 0).all() else np.unique(dataset)
             index, segments = index_blocks(job.datasets, members, job.plan.rows), {}
             job.recent.clear()
             job.recent[job.objective.key] = (members, index, segments)
@@ -84,10 +86,8 @@ class Chunk:
                 work[:, : span.stop - span.start] = pairs[:, span]
                 args = (points, self.view, self._segment(number), job.captured, work)
                 if quantity not in self._programs:
-                    function = partial(_sum_over_tiles, getattr(job.objective, quantity), job.plan.tile)
-                    self._programs[quantity] = compiled(
-                        (quantity, job.objective.key, job.plan.tile), function, *args, hasty=job.plan.hasty
-                    )
+                    function = partial(_sum_over_tiles, getattr(job.objective, quantity))
+                    self._programs[quantity] = self._compiled((quantity, job.objective.key), function, args)
                 total = _add(total, self._programs[quantity](*args))
             return total if len(self._pairs) == 1 or total is None else np.asarray(total)
 
@@ -102,27 +102,32 @@ class Chunk:
     def all_blocks(self) -> Block:
         """Every block in one array, for a solver that evaluates the objective itself."""
         capacity = max(self.job.plan.capacity, 1 << (len(self.index.dataset) - 1).bit_length())
-        return self._gather(slice(None), capacity)
+        return self._gather(slice(None), capacity, windows=False)
 
     def _segment(self, number: int) -> Block:
         if (segment := self._segments.get(number)) is None:
             capacity = self.job.plan.capacity
-            segment = self._gather(slice(number * capacity, (number + 1) * capacity), capacity)
+            segment = self._gather(slice(number * capacity, (number + 1) * capacity), capacity, self.job.plan.windows)
             if number * sum(array.nbytes for array in jax.tree.leaves(segment)) < _RESIDENT_BYTES:
                 self._segments[number] = segment
         return segment
 
-    def _gather(self, span: slice, capacity: int) -> Block:
+    def _gather(self, span: slice, capacity: int, windows: bool) -> Block:
         job = self.job
-        blocks = gather_blocks(job.datasets, job.reads, trees.take(self.index, span), job.plan.rows, capacity)
-        blocks = jax.device_put(blocks)
+        index = trees.take(self.index, span)
+        blocks = jax.device_put(gather_blocks(job.datasets, job.reads, index, job.plan.rows, capacity, windows))
         if job.objective.kernel is None:
             return blocks
-        function = partial(_prepare_by_tiles, job.objective.prepare, job.plan.tile)
-        args = (blocks, job.captured, np.int64(len(self.index.dataset[span])))
-        return job.objective.prepared(
-            blocks, compiled(("prepare", job.objective.kernel, job.plan.tile), function, *args)(*args)
-        )
+        args = (blocks, job.captured, np.int64(len(index.dataset)))
+        function = partial(_prepare_by_tiles, job.objective.prepare)
+        return job.objective.prepared(blocks, self._compiled(("prepare", job.objective.kernel), function, args)(*args))
+
+    def _compiled(self, key: Hashable, by_tiles: Program, args: Any) -> Program:
+        """Tiles spread the cost of dispatching each operation. A single kernel has no such cost."""
+        plan = self.job.plan
+        whole = partial(by_tiles, 1) if plan.whole else None
+        key = key, plan.tile, plan.whole
+        return compiled(key, partial(by_tiles, plan.tile), *args, hasty=plan.hasty, whole=whole)
 
 
 def _add(total: Any, part: Any) -> Any:
@@ -135,8 +140,7 @@ def _prepare_by_tiles(prepare: Callable[..., Any], tile: int, blocks: Block, cap
     """Only the first `count` blocks hold data."""
 
     def of_tile(number: Any) -> Any:
-        some = jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, number * tile, tile), blocks)
-        return jax.vmap(prepare, (0, None))(some, captured)
+        return jax.vmap(prepare, (0, None))(blocks_at(blocks, number * tile, tile), captured)
 
     def store(number: jax.Array, results: Any) -> Any:
         return jax.tree.map(
@@ -144,7 +148,7 @@ def _prepare_by_tiles(prepare: Callable[..., Any], tile: int, blocks: Block, cap
         )
 
     empty = jax.tree.map(
-        lambda like: jnp.zeros((len(blocks.rows), *like.shape[1:]), like.dtype), jax.eval_shape(of_tile, 0)
+        lambda like: jnp.zeros((len(blocks.rows), *like.shape[1:]), like.dtype), jax.eval_shape(of_tile, count)
     )
     return lax.fori_loop(0, -(-count // tile), store, empty)
 
@@ -175,6 +179,4 @@ def _sum_over_tiles(
 
 
 def _entry(record: Any, index: jax.Array) -> Any:
-    return jax.tree.map(
-        lambda array: lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False), record
-    )
+    return jax.tree.map(lambda array: array[0], blocks_at(record, index, 1))

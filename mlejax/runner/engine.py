@@ -54,18 +54,19 @@ class Engine:
 
     def rotated(self, origin: np.ndarray, basis: np.ndarray) -> "Engine":
         # X'WX would be formed before the rotation, and so lose the digits that the rotation is there to keep.
-        return replace(self.plain() or self, view=self.view._replace(origin=origin, basis=basis))
+        return replace(self.plain(), view=self.view._replace(origin=origin, basis=basis))
 
     def smoothed(self, width: np.ndarray, barrier: np.ndarray) -> "Engine":
         as_written = self._with(Objective.plain(self.job.objective.density, self.layout))
         return replace(as_written, view=self.view._replace(smoothing=(width, barrier)))
 
-    def plain(self) -> "Engine | None":
-        """The same runs on the density as it was written, or None if that is what these are."""
-        objective = self.job.objective
-        if objective.kernel is None:
-            return None
-        return self._with(Objective.plain(objective.density, objective.layout))
+    @property
+    def has_kernel(self) -> bool:
+        return self.job.objective.kernel is not None
+
+    def plain(self) -> "Engine":
+        """The same runs, without the kernel."""
+        return self._with(Objective.plain(self.job.objective.density, self.layout)) if self.has_kernel else self
 
     def guarded(self) -> "Engine | None":
         """The same runs with derivatives that survive a NaN that does not matter, or None if there are no such."""

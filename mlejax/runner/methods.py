@@ -21,6 +21,8 @@ from mlejax.solvers.base import Evaluation, Outcome, Stop
 _TINY_STEP = 8
 _WORK_PER_PASS = 2**24
 
+Stepper = Callable[[newton.State, Any, newton.Settings], newton.State]
+
 
 class Method(Protocol):
     """Begins runs on a chunk, advances them, and reads off where they ended."""
@@ -44,8 +46,10 @@ class Newton:
     """`points` has a row for each run. So have the other arguments of `newton.init`, unless they are scalars."""
 
     def __init__(self, settings: newton.Settings, points: np.ndarray, warm_start: bool, **per_run: Any) -> None:
-        self._settings, self._points, self._warm_start, self._per_run = settings, points, warm_start, per_run
+        self._settings, self._points = jax.device_put(settings), points
+        self._warm_start, self._per_run = warm_start, per_run
         self.warm_steps = np.zeros(len(points), int)
+        self._steppers: dict[int, Stepper] = {}
 
     def begin(self, chunk: Chunk, runs: np.ndarray) -> newton.State:
         own = {name: value[runs].T if np.ndim(value) else value for name, value in self._per_run.items()}
@@ -54,22 +58,22 @@ class Newton:
     def warm_up(self, chunk: Chunk, state: newton.State, runs: np.ndarray) -> newton.State:
         if not self._warm_start:
             return state
-        state, steps = warm_start(chunk, state, self._stepper(chunk, state))
+        state, steps = warm_start(chunk, state, self._stepper(chunk, state), self._settings)
         self.warm_steps[runs] = steps[: len(runs)]
         return state
 
     def advancer(self, chunk: Chunk, state: newton.State) -> Callable[[Any, np.ndarray], Any]:
         step = self._stepper(chunk, state)
-        return lambda state, running: step(state, chunk.sums("second_order", state.trial, running))
+        return lambda state, running: step(state, chunk.sums("second_order", state.trial, running), self._settings)
 
-    def _stepper(self, chunk: Chunk, state: newton.State) -> Callable[[newton.State, Any], newton.State]:
+    def _stepper(self, chunk: Chunk, state: newton.State) -> Stepper:
         size, width = state.point.shape
+        if width in self._steppers:
+            return self._steppers[width]
         sums = jax.ShapeDtypeStruct((width, 2 + size + size**2), np.float64)
-        step = compiled_meanwhile(
-            "newton", _newton_step, state, sums, self._settings, hasty=chunk.job.plan.hasty and size <= _TINY_STEP
-        )
-        settings = jax.device_put(self._settings)
-        return lambda state, sums: step(state, sums, settings)
+        hasty = chunk.job.plan.hasty and size <= _TINY_STEP
+        step = compiled_meanwhile("newton", _newton_step, state, sums, self._settings, hasty=hasty, whole=_newton_step)
+        return self._steppers.setdefault(width, step)
 
     outcome = staticmethod(newton.outcome)
 

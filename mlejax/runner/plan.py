@@ -8,8 +8,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from mlejax.cache import UNOPTIMISED, Cache
-from mlejax.likelihood.objective import Block, Objective, View
+from mlejax import one_kernel
+from mlejax.likelihood.objective import Objective
 
 # All in array elements.
 _CACHE = 2**14
@@ -18,7 +18,7 @@ _SEGMENT_MEMORY = 2**21
 _WORK_PER_CALL = 2**28
 _WORTH_REWRITING = 2**19
 _WORTH_OPTIMISING = 2**17
-_TINY_LOOP = 24
+_WORTH_THREADS = 2**16
 
 _ACCELERATOR_FACTOR = 64
 _NARROW = 32
@@ -27,15 +27,13 @@ _BLOCK_OVERHEAD = 12
 """What a block costs beyond its rows, in rows."""
 
 
-_fused = Cache(64)
-
-
 class Plan(NamedTuple):
     """Datasets are cut into blocks of `rows` rows, and go to the device in segments of `capacity` blocks.
 
     The objective is evaluated on `tile` blocks at a time, and the solver steps `width` runs at a time, or
     `narrow` when there are few. A `small` job can afford a step more than it needs, and a `hasty` one costs less to
-    run than to optimise.
+    run than to optimise. `whole` says that a block's arrays are small enough for its program to be a single kernel.
+    `windows` says that matrices are read in place.
     """
 
     rows: int
@@ -46,6 +44,8 @@ class Plan(NamedTuple):
     workers: int
     small: bool
     hasty: bool
+    whole: bool
+    windows: bool
 
 
 def is_accelerator() -> bool:
@@ -72,6 +72,9 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
         # A kernel keeps no tangents, and its matrix products are many times faster than other work.
         footprint, tangents, work = stored, min(stored, 8), density.cost.work + size * stored // 16
     longest = min(max(2 * _CACHE // tangents, 1024) * factor, _TILE_MEMORY // footprint, _WORK_PER_CALL // work)
+    if objective.kernel is not None and objective.kernel.components:
+        # A block is read for its predictors and again for X'WX, and should stay in the cache in between.
+        longest = min(longest, max(_CACHE // stored, 512) * factor)
     longest = _power_of_two(min(longest, _SEGMENT_MEMORY * factor // stored))
 
     total = int(lengths.sum())
@@ -86,10 +89,10 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
 
     most = max(1, min(_SEGMENT_MEMORY * factor // (rows * stored), _WORK_PER_CALL * factor // (rows * work)))
     lanes = _power_of_two(
-        2**15 * factor // size**2 + 32 * (size <= 64) if hessian and size else 2**16 * factor // max(size, 1)
+        2**16 * factor // size**2 + 32 * (size <= 64) if hessian and size else 2**16 * factor // max(size, 1)
     )
     if few_runs:
-        tile, capacity = 1, min(16 if small else 64, most)
+        tile, capacity = 1, min(16 if small else max(64, 2**16 // rows), most)
         width = min(_NARROW, lanes) if hessian and size <= 24 else 1
     else:
         # A loop in the density pays for each operation at each pass, however many blocks share it.
@@ -100,10 +103,10 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
         width = min(lanes, (2048 if hessian else 32) * factor, 8 * _power_of_two(max(most, 16)))
         width = min(width, 128 * factor) if len(lengths) * restarts < 512 * factor else width
         capacity = min(max(width, 2**16 // rows), most)
-        tile = 1 if factor == 1 and density.cost.has_loop and hessian and _loops_are_fused(objective, rows) else tile
         tile = min(tile, _power_of_two(capacity))
     narrow = min(width, _NARROW) if hessian and factor == 1 else width
     workers = 1 if factor > 1 else _cores()
+    fits_a_kernel = objective.kernel is not None or density.primitives <= one_kernel.PRIMITIVES
     return Plan(
         rows,
         tile,
@@ -113,30 +116,15 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
         workers,
         few_runs and small,
         hasty=total * restarts * density.cost.work < _WORTH_OPTIMISING,
+        whole=fits_a_kernel and (density.cost.has_loop or rows * footprint < _WORTH_THREADS),
+        windows=few_runs and not small and factor == 1,
     )
-
-
-def _loops_are_fused(objective: Objective, rows: int) -> bool:
-    """Whether, for one block at a time, XLA compiles each loop as a single kernel. It does if the body is tiny."""
-    density = objective.density
-
-    def find_out() -> bool:
-        if rows > 1 or density.cost.loop_body > _TINY_LOOP:
-            return False
-        inputs = [jax.ShapeDtypeStruct(node.shape, node.dtype) for node in density.graph.inputs]
-        columns, captured = np.split(np.array(inputs, object)[len(density.parameters) :], [len(density.columns)])
-        view = View(np.zeros((3, objective.layout.schema.elements)))
-        args = np.zeros(objective.layout.size), view, Block(tuple(columns), None, 1, True), tuple(captured)
-        program = jax.jit(objective.second_order).lower(*args).compile(UNOPTIMISED).as_text()
-        return program is not None and program.count("xla_cpu_small_call") >= program.count(" while(")
-
-    return _fused.get(objective.key, find_out)
 
 
 def _best_block(lengths: np.ndarray, longest: int, fine: bool) -> int:
     """The block length that wastes least, from a ladder that is coarse unless the work is worth a compilation."""
     exponents = np.arange(0, math.log2(longest) + 1e-9, 1 / 8 if fine else 2)
-    ladder = np.unique(np.ceil(2**exponents / 4) * 4).clip(max=longest).astype(int)
+    ladder = np.unique(np.ceil(np.append(2**exponents, longest) / 4) * 4).clip(max=longest).astype(int)
     sample, counts = np.unique(lengths[:: max(1, len(lengths) // 4096)], return_counts=True)
     costs = counts @ np.maximum(-(-sample[:, None] // ladder), 1) * (ladder + _BLOCK_OVERHEAD * (1 if fine else 8))
     return int(ladder[np.argmin(costs)])

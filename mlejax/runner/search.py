@@ -70,7 +70,7 @@ def _may_be_lost(first: Attempts, strategy: Strategy) -> np.ndarray:
     final = (ending <= Ending.SCORE_ONLY) | (ending == Ending.INVALID) | (first.concave & (ending <= Ending.FLAT))
     if strategy.optimiser is not None:
         final |= (ending == Ending.OUT_OF_STEPS) | (ending == Ending.STALLED)
-    return np.asarray(~final & (strategy.retry_out_of_steps | (ending != Ending.OUT_OF_STEPS)))
+    return np.asarray(~final & (strategy.default_steps | (ending != Ending.OUT_OF_STEPS)))
 
 
 def _landmarks(engine: Engine, starts: np.ndarray, first: Findings, strategy: Strategy) -> draws.Landmarks:

@@ -1,5 +1,6 @@
 """Find the few quantities through which the parameters reach a row, and form the information as X'WX."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from mlejax.likelihood.rewrites.expressions import Builder, Expr
+
+_WORTH_HALVING = 48
 
 
 class Component(NamedTuple):
@@ -97,7 +100,10 @@ def lift(
             return jnp.zeros(sizes)
         if b.kind == "lookup":
             return jnp.zeros(sizes).at[values[a.feature], values[b.feature]].add(full(w))
-        return transposed(a, full(w)[:, None] * values[b.feature])
+        weighted_design = full(w)[:, None] * values[b.feature]
+        if a is b and sizes[0] >= _WORTH_HALVING:
+            return _symmetric_product(values[a.feature], weighted_design)
+        return transposed(a, weighted_design)
 
     slopes = [sums.of(weighted(slope(a), a)) for a in scalars]
     lower = [
@@ -148,6 +154,18 @@ class _Sums:
             return jax.tree.map(jnp.add, a, b)
 
         return [*lax.reduce(self._terms, [0.0] * len(self._terms), add, (0,)), 0.0]
+
+
+def _symmetric_product(left: jax.Array, right: jax.Array) -> jax.Array:
+    """left' right, which is known to be symmetric, from three bands that cover its lower triangle."""
+    size = left.shape[1]
+    edges = [0, size // 12 * 4, size // 6 * 4, size]
+    bands = [
+        jnp.pad(jnp.tensordot(right[:, begin:end], left[:, :end], (0, 0)), ((0, 0), (0, size - end)))
+        for begin, end in itertools.pairwise(edges)
+    ]
+    lower = jnp.concatenate(bands)
+    return jnp.where(jnp.tri(size, dtype=bool), lower, lower.T)
 
 
 def _scaled(value: Any, sign: float) -> Any:

@@ -1,0 +1,53 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from mlejax.one_kernel import compile_whole
+from mlejax.runner.windows import blocks_at, window_on
+from tests import models
+
+on_a_tested_cpu = pytest.mark.skipif(
+    jax.default_backend() != "cpu" or jax.__version_info__ >= (0, 13), reason="whole kernels are not used here"
+)
+
+
+@on_a_tested_cpu
+class TestOneKernel:
+    def test_operands_that_are_unread_or_empty(self):
+        program = compile_whole(lambda x, unread, empty: 2 * x + empty.sum(), (np.ones(3), np.ones(2), np.ones(0)), {})
+        assert_array_equal(program(np.arange(3.0), np.ones(2), np.ones(0)), [0, 2, 4])
+
+    def test_large_constants_and_branches(self, rng):
+        table, x = rng.normal(size=(2, 300_000))
+
+        def function(x):
+            return jax.lax.cond(x[0] > -100, lambda: jnp.exp(x) * table, lambda: x)
+
+        assert_allclose(compile_whole(function, (x,), {})(x), np.exp(x) * table, rtol=1e-14)
+
+    @pytest.mark.parametrize("function", [jnp.sort, jnp.linalg.cholesky, lambda a: a @ a, lambda a: a.astype("f4")])
+    def test_steps_aside(self, function):
+        assert compile_whole(function, (np.eye(100),), {}) is None
+
+
+@pytest.mark.parametrize("offset", range(8))
+def test_a_window_shows_the_rows_without_a_copy(offset):
+    values = np.arange(1000.0)[offset : offset + 900].reshape(300, 3)
+    window = window_on(values, 10, (4, 5, 3))
+    assert np.shares_memory(window.flat, values)
+    assert window.flat.ctypes.data % 64 == 0
+    assert_array_equal(blocks_at(window, jnp.array(1), 2), values[15:25].reshape(2, 5, 3))
+    assert window_on(values, 280, (4, 5, 3)) is None
+
+
+def test_a_large_design_gives_one_answer_however_it_lies_in_memory(rng):
+    x = models.design(*rng.normal(size=(49, 130_001)))
+    y = 1.0 * (rng.uniform(size=len(x)) < 1 / (1 + np.exp(-x[:, 1])))
+    fit = models.logit.fit({"x": x, "y": y})
+    mean = 1 / (1 + np.exp(-x @ fit.params["beta"]))
+    cov, score = np.linalg.inv(x.T * (mean * (1 - mean)) @ x), x.T @ (y - mean)
+    assert score @ cov @ score < 1e-9
+    assert_allclose(fit.cov, cov, rtol=1e-7, atol=1e-14)
+    assert_array_equal(models.logit.fit({"x": np.asfortranarray(x), "y": y}).params["beta"], fit.params["beta"])
