@@ -17,7 +17,7 @@ from mlejax.runner.methods import Method, Newton, unpack
 from mlejax.solvers import newton
 from mlejax.solvers.base import Evaluation, Outcome, Stop, iterate
 
-_STRAGGLER_SHARE = 16
+_STRAGGLER_SHARE = 8
 _FEW_PARAMETERS = 8
 
 

@@ -9,7 +9,7 @@ from jax import lax
 from mlejax.solvers.linalg import diagonal, dot, identity, invert, times
 
 _MOST_SHIFTS = 16
-_LANES_TOGETHER = 256
+_LANES_TOGETHER = 64
 
 
 class Proposal(NamedTuple):
