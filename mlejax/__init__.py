@@ -6,6 +6,9 @@ import jax
 jax.config.update("jax_enable_x64", True)
 
 from mlejax import special
+from mlejax.comparing import compare, lr_test, score_test
+from mlejax.covariances import cluster, hac
+from mlejax.loading import load
 from mlejax.model import Model
 from mlejax.parameters.declare import (
     correlation,
@@ -29,13 +32,19 @@ __all__ = [
     "Model",
     "Optimum",
     "Status",
+    "cluster",
+    "compare",
     "correlation",
     "fixed",
     "free",
+    "hac",
     "interval",
+    "load",
+    "lr_test",
     "ordered",
     "positive",
     "positive_definite",
+    "score_test",
     "simplex",
     "special",
     "unit_interval",

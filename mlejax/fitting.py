@@ -1,24 +1,38 @@
 """Fit every dataset of a problem, a slice at a time, and collect the results."""
 
+from typing import Any, NamedTuple
+
+import jax
 import numpy as np
 
 from mlejax import limits, trees
 from mlejax.checks.debugger import explain_invalid
+from mlejax.data.digests import row_signatures
 from mlejax.options import Options
+from mlejax.parameters.starts import assign
 from mlejax.problem import Problem
-from mlejax.results.estimates import Optima, estimates_of, invalid_estimates, optima_of
-from mlejax.results.fit import Record
+from mlejax.record import Optima, Recipe, Record, estimates_of, invalid_estimates, optima_of
 from mlejax.runner.engine import Engine
 from mlejax.runner.search import search
 from mlejax.runner.threads import Session
+from mlejax.solvers.base import Evaluation
 from mlejax.status import Ending
+from mlejax.wording import listing
 
 _SLICE_BYTES = 2**25
 _EXPLAINED_IN_FULL = 20
 _UNEXPLAINED = "No start gives a finite log-likelihood and derivatives. Fit this dataset alone to see the row at fault."
 
 
-def fit_problem(problem: Problem, options: Options, many: bool) -> Record:
+class Solution(NamedTuple):
+    """The record, with the observed covariance. And each dataset's coordinates, with the objective's value there."""
+
+    record: Record
+    point: np.ndarray
+    value: np.ndarray
+
+
+def fit_problem(problem: Problem, options: Options, many: bool) -> Solution:
     layout, starts, given = problem.starts[:3]
     count, restarts, with_cov = len(starts), options.restarts or 1, options.cov is not None
     strategy = options.strategy(layout.size)
@@ -30,21 +44,23 @@ def fit_problem(problem: Problem, options: Options, many: bool) -> Record:
     none = np.zeros(0, int)
     optima = [Optima(none, np.zeros((0, elements)), np.zeros(0), none, none)]
     searched, nobs = np.zeros(count, bool), np.zeros(count, np.result_type(*(part.nobs for part in problem.parts)))
+    point, value, rows, scale = np.array(starts), np.full(count, np.nan), np.zeros(count, np.uint64), np.ones(count)
     usable, explained = np.ones(count, bool), 0
     usable[list(faults)] = False
 
     with Session(options.progress, count * restarts if many else None) as session:
         for part in problem.parts:
-            nobs[part.members] = part.nobs
+            nobs[part.members], rows[part.members] = part.nobs, row_signatures(part.datasets)
+            scale[part.members] = part.weight_scale
             wanted = np.flatnonzero(usable[part.members])
             if not wanted.size:
                 continue
-            own_given = given if len(problem.parts) == 1 else given[part.members]
-            job = part.job(layout, own_given, session, restarts, strategy.hessian, strategy.rewrite)
+            job = problem.job(part, session, restarts, strategy.hessian, strategy.rewrite)
             for span in trees.spans(len(wanted), max(1, _SLICE_BYTES // (bytes_per_run * restarts))):
                 engine, members = Engine(job, wanted[span], options.tol), part.members[wanted[span]]
                 result = search(engine, starts[members], strategy)
                 trees.put(estimates, members, estimates_of(layout, given[members], result, with_cov))
+                point[members], value[members] = result.best.findings[:2]
                 if result.owner.size:
                     found = optima_of(layout, given[members], result)
                     optima.append(found._replace(dataset=members[found.dataset]))
@@ -58,4 +74,25 @@ def fit_problem(problem: Problem, options: Options, many: bool) -> Record:
 
     every = trees.concatenate(optima)
     every = trees.take(every, np.argsort(every.dataset, kind="stable"))
-    return Record(layout.schema, layout.size, estimates, problem.starts.limits, nobs, every, searched, faults)
+    estimates.loglik[:] *= scale
+    every.loglik[:] *= scale[every.dataset]
+    recipe = Recipe("observed" if with_cov else None, problem.sampled, options.missing)
+    record = Record(layout.schema, recipe, estimates, problem.starts.limits, nobs, rows, searched, every, faults, {})
+    return Solution(record, point, value)
+
+
+def evaluate_at(problem: Problem, params: Any, quantity: str) -> Evaluation:
+    """The log-likelihood of the only dataset, and its derivatives on the natural scale."""
+    (declared, _, given, *_), (part,) = problem.starts, problem.parts
+    schema = declared.schema
+    given, assigned = assign(schema, given.copy(), params, "params")
+    if not (known := assigned | declared.fixed).all():
+        raise ValueError(f"params has no value for {listing(np.array(schema.names)[~known])}.")
+    if quantity == "second_order":
+        limits.check_hessian(schema.elements)
+    job = problem.on_natural_scale().job(part, Session(), hessian=quantity == "second_order")
+    engine = Engine(job, np.arange(1), Options.tol)
+    at = engine.evaluate(given[:, 0], quantity)
+    if np.isfinite(at.value).all() and not at.is_finite().all() and (guarded := engine.guarded()):
+        at = guarded.evaluate(given[:, 0], quantity)
+    return jax.tree.map(lambda field: field * part.weight_scale, at)

@@ -5,8 +5,18 @@ MOST_PARAMETERS_CHECKED_WITHOUT_COV = 1_000
 """With `cov=None`, a first-order fit of more than this is judged by its score alone."""
 MOST_RESTARTS = 100_000
 MOST_RUNS = 10**9
+MOST_SIMULATED_ROWS = 10**8
+"""Counts are expanded into rows before a dataset is simulated."""
 MOST_RESTART_BYTES = 4 * 2**30
 MOST_COVARIANCE_BYTES = 8 * 2**30
+
+
+def check_results(what: str, numbers: int) -> None:
+    if 8 * numbers > MOST_COVARIANCE_BYTES:
+        raise ValueError(
+            f"{what} would take {8 * numbers / 2**30:,.0f} GiB, and the limit is {MOST_COVARIANCE_BYTES >> 30} GiB. "
+            "Ask for fewer, or split the datasets over several calls."
+        )
 
 
 def check_hessian(parameters: int) -> None:

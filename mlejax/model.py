@@ -1,32 +1,34 @@
 """`Model`, the way in to all that mlejax does."""
 
-import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mlejax import limits
 from mlejax.checks.report import Report, check_density
-from mlejax.data.reading import Extras, read_many, read_one
-from mlejax.fitting import fit_problem
+from mlejax.data.reading import Collection, Extras, read_many, read_one
+from mlejax.fitting import evaluate_at, fit_problem
+from mlejax.inference.covariance import ready_for, with_covariance
+from mlejax.inference.fitted import Fitted
+from mlejax.inference.restoring import options_of, restore, unfitted
 from mlejax.likelihood.rewrites.account import describe_rewrites
 from mlejax.likelihood.tracing import Formula
 from mlejax.options import Options, read_options
-from mlejax.parameters.layout import Layout
-from mlejax.parameters.starts import assign, check_declaration
+from mlejax.parameters.starts import check_declaration
 from mlejax.problem import Definition, Problem, prepare
 from mlejax.results.fit import Fit, Fits
+from mlejax.results.state import State, warn
 from mlejax.results.tables import status_counts
 from mlejax.runner.engine import Engine
 from mlejax.runner.plan import is_accelerator
 from mlejax.runner.threads import Session
-from mlejax.solvers.base import Evaluation
-from mlejax.status import Ending, FitWarning, Status
-from mlejax.wording import listing
+from mlejax.status import Ending, Status
 
+quietly = np.errstate(all="ignore")
+Function = Callable[..., Any]
 Columns = Mapping[str, Any] | None
+_DATA_OPTIONS = ("weights", "sampling_weights", "shared", "constants")
 
 
 class Model:
@@ -38,26 +40,32 @@ class Model:
             of one dataset that returns such a pytree.
         sample: `sample(key, params, row)` gives the row with a newly drawn response.
         extra: `extra(params, constants)` is a term of the log-likelihood that is counted once for each dataset.
+        fisher: `fisher(params, row)` gives one row's expected information, as a matrix in the order of `Fit.names`.
     """
 
+    @quietly
     def __init__(
         self,
-        logpdf: Callable[[Any, Any], Any],
+        logpdf: Function,
         params: Any,
-        sample: Callable[..., Any] | None = None,
-        extra: Callable[[Any, Any], Any] | None = None,
+        sample: Function | None = None,
+        extra: Function | None = None,
+        fisher: Function | None = None,
     ) -> None:
-        for name, function in [("The density", logpdf), ("sample", sample or logpdf), ("extra", extra or logpdf)]:
-            if not callable(function):
+        for name, function in {"The density": logpdf, "sample": sample, "extra": extra, "fisher": fisher}.items():
+            if not (callable(function) or (function is None and name != "The density")):
                 raise TypeError(f"{name} must be a function, not {type(function).__name__}.")
-        with np.errstate(all="ignore"):
-            check_declaration(params)
-        self._definition = Definition(Formula(logpdf, extra, joint=False), params, None)
-        self.sample = sample
+        check_declaration(params)
+        self._definition = Definition(Formula(logpdf, extra, False, sample, fisher), params, None)
 
     @classmethod
     def joint(
-        cls, loglik: Callable[[Any, Any], Any], params: Any, sample: Callable[..., Any] | None = None, nobs: Any = None
+        cls,
+        loglik: Function,
+        params: Any,
+        sample: Function | None = None,
+        nobs: Any = None,
+        fisher: Function | None = None,
     ) -> "Model":
         """A likelihood that sees a whole dataset, which is never padded, cut or reordered.
 
@@ -67,142 +75,124 @@ class Model:
             sample: `sample(key, params, data)` gives a newly drawn dataset.
             nobs: The number of observations for the BIC, or a function of a dataset that gives it. By default it is
                 the number of terms, or else the arrays' common length.
+            fisher: `fisher(params, data)` gives the expected information of the dataset.
         """
-        model = cls(loglik, params, sample)
-        model._definition = Definition(Formula(loglik, None, joint=True), params, nobs)
+        model = cls(loglik, params, sample, fisher=fisher)
+        model._definition = Definition(model._definition.formula._replace(joint=True), params, nobs)
         return model
 
-    def fit(
-        self, data: Any, *, weights: Any = None, shared: Columns = None, constants: Columns = None, **options: Any
-    ) -> Fit:
+    @property
+    def sample(self) -> Function | None:
+        return self._definition.formula.sample
+
+    @quietly
+    def fit(self, data: Any, **options: Any) -> Fit:
         """Find the maximum of the likelihood for one dataset.
 
         Args:
             data: An array, a list of numbers, a series, a tuple or dict of these, or a data frame.
-            weights: How many times each row counts, or the name of a column that says so.
-            shared: More columns, merged into each row.
-            constants: Single values, merged into each row and passed to `extra`.
-            **options: `start`, `fixed`, `method`, `restarts`, `seed`, `missing`, `cov`, `max_steps`, `tol`,
-                `progress` and `rewrite`, as described in docs/fitting.md.
+            **options: `weights`, `sampling_weights`, `shared`, `constants`, `missing`, `start`, `fixed`, `method`,
+                `restarts`, `seed`, `cov`, `max_steps`, `tol`, `progress` and `rewrite`, as in docs/fitting.md.
 
         Raises:
             ValueError: The data or the options are unusable, or no start has a finite log-likelihood.
         """
-        settings = read_options(options)
-        limits.check_restarts(1, settings.restarts or 1)
-        with np.errstate(all="ignore"):
-            fit = Fit(
-                fit_problem(self._problem(data, Extras(weights, shared, constants), settings), settings, many=False)
-            )
+        fit = Fit(_fitted(*self._problem(data, options), many=False))
         if fit.status == Status.INVALID:
             raise ValueError(fit.message)
+        if notes := fit._record.notes:
+            raise ValueError(notes[0])
         if fit.status != Status.CONVERGED:
-            warnings.warn(f"{fit.status}. {fit.message}", FitWarning, stacklevel=2)
+            warn(f"{fit.status}. {fit.message}")
         return fit
 
-    def fit_many(
-        self,
-        data: Any,
-        by: Any = None,
-        shared: Columns = None,
-        *,
-        weights: Any = None,
-        constants: Columns = None,
-        **options: Any,
-    ) -> Fits:
+    @quietly
+    def fit_many(self, data: Any, by: Any = None, shared: Columns = None, **options: Any) -> Fits:
         """Fit each of many datasets. One dataset's values never make this raise.
 
         Args:
             data: Arrays with a leading axis over the datasets, a list of datasets, or one table with `by`.
             by: A column name, a list of names, or an array of labels. Groups come out sorted by label.
             shared: Columns common to all the datasets, which must then be of one length.
-            weights: As for `fit`, in the same form as the data.
-            constants: Columns with one value for each dataset.
-            **options: As for `fit`. `start` and `fixed` may give one value for each dataset.
+            **options: As for `fit`. `constants` has one value for each dataset, and `start` and `fixed` may have.
         """
-        settings = read_options(options)
-        with np.errstate(all="ignore"):
-            collection = read_many(data, by, self._checked(Extras(weights, shared, constants)), self._is_joint)
-            limits.check_restarts(collection.size, settings.restarts or 1)
-            problem = prepare(self._definition, collection, settings, many=True)
-            record = fit_problem(problem, settings, many=True)
-        fits = Fits(record, collection.keys)
-        if (troubled := np.flatnonzero(record.estimates.ending > Ending.SCORE_ONLY)).size:
-            first = fits.labels[troubled[:1]].tolist()[0]
-            counts, example = status_counts(fits.status), f"The first is dataset {first!r}: {fits[troubled[0]].message}"
-            warnings.warn(
-                f"Not every fit converged to an interior maximum: {counts}. {example}", FitWarning, stacklevel=2
+        problem, settings = self._problem(data, {"by": by, "shared": shared, **options}, many=True)
+        fits = Fits(_fitted(problem, settings, many=True), problem.collection.keys if problem.collection else None)
+        ending, notes = fits._record.estimates.ending, fits._record.notes
+        if (troubled := np.flatnonzero(ending > Ending.SCORE_ONLY)).size:
+            opening = f"Not every fit converged to an interior maximum: {status_counts(ending)}."
+        elif (troubled := np.array(sorted(notes), int)).size:
+            opening = f"{len(notes):,} of the fits have no covariance."
+        if troubled.size:
+            warn(
+                f"{opening} The first is dataset {fits.labels[troubled[:1]].tolist()[0]!r}: {fits[troubled[0]].message}"
             )
         return fits
 
+    @quietly
     def loglik(self, params: Any, data: Any, **options: Any) -> float:
-        """The log-likelihood at `params`. It takes the `weights`, `shared`, `constants` and `missing` of `fit`."""
-        return float(self._evaluate("value", params, data, **options).value[0])
+        """The log-likelihood at `params`. It takes the options of `fit` that describe the data."""
+        return float(evaluate_at(self._problem(data, options)[0], params, "value").value[0])
 
+    @quietly
     def score(self, params: Any, data: Any, **options: Any) -> np.ndarray:
         """The gradient of `loglik` on the natural scale, in the order of `Fit.names`."""
-        return np.array(self._evaluate("first_order", params, data, **options).score[0])
+        return np.array(evaluate_at(self._problem(data, options)[0], params, "first_order").score[0])
 
+    @quietly
     def information(self, params: Any, data: Any, **options: Any) -> np.ndarray:
         """Minus the Hessian of `loglik` on the natural scale, in the order of `Fit.names`."""
-        information = self._evaluate("second_order", params, data, **options).information[0]
+        information = evaluate_at(self._problem(data, options)[0], params, "second_order").information[0]
         return np.asarray((information + information.T) / 2)
 
-    def check(
-        self, data: Any, *, weights: Any = None, shared: Columns = None, constants: Columns = None, **options: Any
-    ) -> Report:
-        """Examine the density at its start, without fitting. It takes the `start`, `fixed` and `missing` of `fit`."""
-        with np.errstate(all="ignore"):
-            problem = self._problem(data, Extras(weights, shared, constants), read_options(options))
-            layout, starts, given = problem.starts[:3]
-            job = problem.parts[0].job(
-                layout, given, Session(), hessian=layout.size <= limits.MOST_PARAMETERS_CHECKED_WITHOUT_COV
-            )
-            return check_density(Engine(job, np.arange(1), Options.tol), starts[0])
+    @quietly
+    def check(self, data: Any, **options: Any) -> Report:
+        """Examine the density at its start, without fitting. It takes the options of `fit`."""
+        problem, _ = self._problem(data, options)
+        hessian = problem.starts.layout.size <= limits.MOST_PARAMETERS_CHECKED_WITHOUT_COV
+        job = problem.job(problem.parts[0], Session(), hessian=hessian)
+        return check_density(Engine(job, np.arange(1), Options.tol), problem.starts.point[0])
 
-    def rewrites(self, data: Any, *, shared: Columns = None, constants: Columns = None, **options: Any) -> str:
+    @quietly
+    def rewrites(self, data: Any, **options: Any) -> str:
         """Describe the corrections made to the density, and the rewrites made when there is enough work to repay them.
 
         `data` is one dataset.
         """
-        with np.errstate(all="ignore"):
-            problem = self._problem(data, Extras(None, shared, constants), read_options(options))
-        return describe_rewrites(problem.parts[0].traced.density, vectorise=not is_accelerator())
+        return describe_rewrites(self._problem(data, options)[0].parts[0].traced.density, not is_accelerator())
 
-    @property
-    def _is_joint(self) -> bool:
-        return self._definition.formula.joint
-
-    def _checked(self, extras: Extras) -> Extras:
-        if self._is_joint and extras.weights is not None:
+    def _problem(self, data: Any, arguments: Mapping[str, Any], many: bool = False) -> tuple[Problem, Options]:
+        """`data` may already have been read."""
+        rest, joint = dict(arguments), self._definition.formula.joint
+        by = rest.pop("by", None) if many else None
+        counts, sampling, shared, constants = (rest.pop(name, None) for name in _DATA_OPTIONS)
+        if counts is not None and sampling is not None:
+            raise ValueError("Give weights= or sampling_weights=, not both. To have both, repeat the rows.")
+        extras = Extras(sampling if counts is None else counts, shared, constants, sampling is not None)
+        if joint and extras.weights is not None:
             raise ValueError("Model.joint does not take weights=, since its terms need not be independent rows.")
-        return extras
+        options = read_options(rest, data.sampled if isinstance(data, Collection) else extras.sampled)
+        if not isinstance(data, Collection):
+            data = read_many(data, by, extras, joint) if many else read_one(data, extras, joint)
+        limits.check_restarts(data.size, options.restarts or 1)
+        return prepare(self._definition, data, options, many), options
 
-    def _problem(self, data: Any, extras: Extras, options: Options) -> Problem:
-        return prepare(self._definition, read_one(data, self._checked(extras), self._is_joint), options, many=False)
+    def _restore(self, state: State, data: Any, **options: Any) -> Fitted:
+        problem, settings = self._problem(data, options_of(state.record, state.many, options), state.many)
+        return restore(state.record, ready_for(problem, settings.cov), settings)
 
-    def _evaluate(
-        self,
-        quantity: str,
-        params: Any,
-        data: Any,
-        weights: Any = None,
-        shared: Columns = None,
-        constants: Columns = None,
-        missing: str = "raise",
-    ) -> Evaluation:
-        with np.errstate(all="ignore"):
-            problem = self._problem(data, Extras(weights, shared, constants), replace(Options(), missing=missing))
-            declared, _, given = problem.starts[:3]
-            schema = declared.schema
-            given, assigned = assign(schema, given.copy(), params, "params")
-            if not (known := assigned | declared.fixed).all():
-                raise ValueError(f"params has no value for {listing(np.array(schema.names)[~known])}.")
-            if quantity == "second_order":
-                limits.check_hessian(schema.elements)
-            job = problem.parts[0].job(Layout.natural(schema), given, Session(), hessian=quantity == "second_order")
-            engine = Engine(job, np.arange(1), Options.tol)
-            at = engine.evaluate(given[:, 0], quantity)
-            if np.isfinite(at.value).all() and not at.is_finite().all() and (guarded := engine.guarded()):
-                return guarded.evaluate(given[:, 0], quantity)
-            return at
+    def _unfitted(self, state: State, data: Any, **options: Any) -> Fitted:
+        """The model at its starts, on the rows of another model's result."""
+        if data is None:
+            fitted = state.with_data("This")
+            if fitted.problem.collection is None or fitted.formula.joint != self._definition.formula.joint:
+                raise ValueError("The two models read their data differently, so give data= too.")
+            data = fitted.problem.collection.chosen(fitted.members)
+        arguments = {"missing": state.record.recipe.missing, **options}
+        return unfitted(state.record, *self._problem(data, arguments, state.many))
+
+
+def _fitted(problem: Problem, options: Options, many: bool) -> State:
+    problem = ready_for(problem, options.cov)
+    solution = fit_problem(problem, options, many)
+    return State(*with_covariance(solution.record, Fitted.of(problem, options, solution), options.cov), many)

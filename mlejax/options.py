@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from mlejax import limits
+from mlejax.covariances import name_of
 from mlejax.data.cleaning import MISSING_POLICIES
 from mlejax.runner.attempts import NEWTON_STEPS, Strategy
 from mlejax.wording import listing
@@ -22,7 +23,7 @@ class Options:
     restarts: int | None = None
     seed: int = 0
     missing: str = "raise"
-    cov: str | None = "observed"
+    cov: Any = "observed"
     max_steps: int | None = None
     tol: float = 1e-10
     progress: bool | None = None
@@ -32,7 +33,7 @@ class Options:
         if not (callable(getattr(self.method, "init", None)) and callable(getattr(self.method, "update", None))):
             _require_one_of("method", self.method, ("newton", "lbfgs"), ", or an optimiser such as optax.adam(0.01)")
         _require_one_of("missing", self.missing, MISSING_POLICIES)
-        _require_one_of("cov", self.cov, ("observed", None))
+        name_of(self.cov)
         _require_one_of("progress", self.progress, (True, False, None))
         _require_one_of("rewrite", self.rewrite, (True, False))
         for name, least in [("restarts", 1), ("max_steps", 1), ("seed", 0)]:
@@ -66,13 +67,13 @@ class Options:
         )
 
 
-def read_options(given: Mapping[str, Any]) -> Options:
+def read_options(given: Mapping[str, Any], sampled: bool = False) -> Options:
     known = [field.name for field in fields(Options)]
     for name in given.keys() - set(known):
-        known += ["weights", "shared", "constants"]
+        known += ["weights", "sampling_weights", "shared", "constants"]
         guess = "".join(f" Did you mean {match}=?" for match in difflib.get_close_matches(name, known, 1))
         raise TypeError(f"There is no option {name}=.{guess} The options are {listing(known, len(known))}.")
-    return Options(**given)
+    return Options(**{"cov": "sandwich" if sampled else "observed", **given})
 
 
 def _require_one_of(name: str, value: Any, allowed: tuple[Any, ...], otherwise: str = "") -> None:

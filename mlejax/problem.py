@@ -37,28 +37,37 @@ class Part(NamedTuple):
     traced: Traced
     nobs: np.ndarray
 
-    def job(
-        self,
-        layout: Layout,
-        given: np.ndarray,
-        session: Session,
-        restarts: int = 1,
-        hessian: bool = True,
-        rewrite: bool = False,
-    ) -> Job:
-        density, reads, captured, _ = self.traced
-        objective = choose_objective(Objective.plain(density, layout), self.datasets.lengths, restarts, rewrite)
-        plan = make_plan(objective, self.datasets.lengths, restarts, hessian)
-        observations = np.nan_to_num(self.nobs, nan=1.0).astype(np.float64)
-        return Job(objective, self.datasets, reads, jax.device_put(captured), given, observations, plan, session, {})
+    @property
+    def weight_scale(self) -> Any:
+        return 1.0 if self.datasets.weight_scale is None else self.datasets.weight_scale
 
 
 class Problem(NamedTuple):
-    """`faults` says why a dataset cannot be fitted."""
+    """`faults` says why a dataset cannot be fitted. `collection` is the data as they were read."""
 
+    definition: Definition
     parts: list[Part]
     starts: Starts
     faults: dict[int, str]
+    collection: Collection | None = None
+
+    @property
+    def sampled(self) -> bool:
+        return self.parts[0].datasets.weight_scale is not None
+
+    def job(self, part: Part, session: Session, runs: int = 1, hessian: bool = True, rewrite: bool = False) -> Job:
+        """`runs` is about how many each dataset will have."""
+        (density, reads, captured, _), datasets = part.traced, part.datasets
+        objective = choose_objective(Objective.plain(density, self.starts.layout), datasets.lengths, runs, rewrite)
+        plan = make_plan(objective, datasets.lengths, runs, hessian)
+        given = self.starts.given if len(self.parts) == 1 else self.starts.given[part.members]
+        observations = np.nan_to_num(part.nobs, nan=1.0).astype(np.float64)
+        return Job(objective, datasets, reads, jax.device_put(captured), given, observations, plan, session, {})
+
+    def on_natural_scale(self) -> "Problem":
+        """The problem whose coordinates are the elements themselves."""
+        layout = Layout.natural(self.starts.layout.schema)
+        return self._replace(starts=self.starts._replace(layout=layout))
 
 
 def prepare(definition: Definition, collection: Collection, options: Options, many: bool) -> Problem:
@@ -82,8 +91,8 @@ def prepare(definition: Definition, collection: Collection, options: Options, ma
     faults: dict[int, str] = {}
     for members, datasets in raw:
         traced = trace_density(formula, starts.layout.schema, datasets)
-        datasets, own = clean(datasets, traced.reads, options.missing, formula.joint)
-        parts.append(Part(members, datasets, traced, _observations(definition, datasets, traced)))
+        datasets, own = clean(datasets, traced.reads, options.missing, formula.joint, collection.sampled)
+        parts.append(Part(members, datasets, traced, count_observations(definition, datasets, traced)))
         faults |= {int(members[dataset]): fault for dataset, fault in own.items()}
     cleaned = [(part.members, part.datasets) for part in parts]
     faults = _empty(cleaned, formula) | faults
@@ -105,7 +114,7 @@ def prepare(definition: Definition, collection: Collection, options: Options, ma
             faults |= {int(members[d]): fault for d, fault in index_faults(traced, datasets, usable, params).items()}
     if faults and not many:
         raise ValueError(faults[0])
-    return Problem(parts, starts, faults)
+    return Problem(definition, parts, starts, faults, collection)
 
 
 def _reader(parts: list[tuple[np.ndarray, Datasets]]) -> Any:
@@ -130,7 +139,7 @@ def _empty(parts: list[tuple[np.ndarray, Datasets]], formula: Formula) -> dict[i
     return faults
 
 
-def _observations(definition: Definition, datasets: Datasets, traced: Traced) -> np.ndarray:
+def count_observations(definition: Definition, datasets: Datasets, traced: Traced) -> np.ndarray:
     if not definition.formula.joint:
         return datasets.observations()
     if callable(definition.nobs):

@@ -32,8 +32,16 @@ def mixture_logpdf(p, x):
     return special.logsumexp(jnp.log(p["weights"]) + stats.norm.logpdf(x, p["means"], p["sds"]))
 
 
+def normal_sample(key, p, x):
+    return p["mu"] + p["sigma"] * jax.random.normal(key)
+
+
+def logit_sample(key, p, row):
+    return {**row, "y": jax.random.bernoulli(key, jax.nn.sigmoid(row["x"] @ p["beta"]))}
+
+
 LOCATION_SCALE = {"mu": 0.0, "sigma": ml.positive(1.0)}
-normal = ml.Model(normal_logpdf, LOCATION_SCALE)
+normal = ml.Model(normal_logpdf, LOCATION_SCALE, normal_sample)
 lognormal = ml.Model(lognormal_logpdf, LOCATION_SCALE)
 unit_normal = ml.Model(lambda p, x: stats.norm.logpdf(x, p["mu"]), {"mu": 0.0})
 gamma = ml.Model(
@@ -43,7 +51,7 @@ gamma = ml.Model(
 student_t = ml.Model(
     lambda p, x: stats.t.logpdf(x, p["df"], p["mu"], p["sigma"]), {"df": ml.positive(4.0), **LOCATION_SCALE}
 )
-logit = ml.Model(logit_logpdf, lambda data: {"beta": np.zeros(data["x"].shape[-1])})
+logit = ml.Model(logit_logpdf, lambda data: {"beta": np.zeros(data["x"].shape[-1])}, logit_sample)
 linear = ml.Model(linear_logpdf, lambda data: {"beta": np.zeros(data["x"].shape[-1]), "sigma": ml.positive(1.0)})
 mixture = ml.Model(
     mixture_logpdf, {"weights": ml.simplex([0.5, 0.5]), "means": ml.ordered([0, 1]), "sds": ml.positive([1, 1])}

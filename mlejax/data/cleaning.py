@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlejax.data.columns import gaps, with_gaps_as_nan
-from mlejax.data.datasets import Datasets, Source
+from mlejax.data.datasets import Datasets, Source, places, source_of
 
 MISSING_POLICIES = ("raise", "drop", "keep")
 
@@ -16,9 +16,14 @@ def show_gaps(datasets: Datasets) -> Datasets:
     return replace(datasets, sources=[Source(with_gaps_as_nan(s.column), s.role) for s in datasets.sources])
 
 
-def clean(datasets: Datasets, reads: Sequence[int], missing: str, joint: bool) -> tuple[Datasets, dict[int, str]]:
-    """The datasets without the rows that do not count, and the reason why any of them cannot be fitted."""
-    datasets = _without_unweighted_rows(datasets, missing)
+def clean(
+    datasets: Datasets, reads: Sequence[int], missing: str, joint: bool, sampled: bool
+) -> tuple[Datasets, dict[int, str]]:
+    """The datasets without the rows that do not count, and the reason why any of them cannot be fitted.
+
+    `sampled` says that the weights are sampling weights.
+    """
+    datasets = _without_unweighted_rows(datasets, missing, sampled)
     faults: dict[int, str] = {}
     for source in (datasets.sources[position] for position in reads if missing != "keep"):
         absent = gaps(source.column.values, source.axes)
@@ -40,7 +45,21 @@ def clean(datasets: Datasets, reads: Sequence[int], missing: str, joint: bool) -
                 f"{source.column.title} has a missing value (NaN) in row {datasets.row_number(dataset, row)}. "
                 'Use missing="drop" to leave such rows out, or missing="keep" if the density handles them.',
             )
+    if sampled:
+        datasets = _with_unit_weights(datasets)
+        upside_down = np.flatnonzero((datasets.totals(datasets.weights_in_use()) <= 0) & (datasets.lengths > 0))
+        faults |= dict.fromkeys(upside_down.tolist(), "sampling_weights= may be signed, but must have a positive sum.")
     return datasets, faults
+
+
+def _with_unit_weights(datasets: Datasets) -> Datasets:
+    """The solver's tolerances are in units of log-likelihood, which suit weights whose mean size is 1."""
+    assert datasets.weights is not None
+    weights = datasets.weights_in_use()
+    scale = datasets.totals(np.abs(weights)) / np.maximum(datasets.lengths, 1)
+    scaled = np.zeros(datasets.weights.column.values.size)
+    scaled[datasets.rows(np.arange(len(weights)))] = weights / np.repeat(scale, datasets.lengths)
+    return replace(datasets, weights=source_of("weights", scaled), weight_scale=scale)
 
 
 def _constant_fault(source: Source, dataset: int, joint: bool) -> str:
@@ -50,14 +69,16 @@ def _constant_fault(source: Source, dataset: int, joint: bool) -> str:
     return f'{source.column.title} has a missing value (NaN){where}. Use missing="keep" if the density handles it.'
 
 
-def _without_unweighted_rows(datasets: Datasets, missing: str) -> Datasets:
+def _without_unweighted_rows(datasets: Datasets, missing: str, sampled: bool) -> Datasets:
     if (source := datasets.weights) is None:
         return datasets
     weights = with_gaps_as_nan(source.column).values
     ignored = (weights == 0) | (np.isnan(weights) if missing == "drop" else False)
-    wrong = ~(ignored | (weights > 0) & (weights < 2.0**53) & (np.floor(weights) == weights))
-    if wrong.any():
+    valid = np.isfinite(weights) if sampled else (weights > 0) & (weights < 2.0**53) & (np.floor(weights) == weights)
+    if (wrong := ~(ignored | valid)).any():
         where = np.unravel_index(np.argmax(wrong), wrong.shape)
+        if sampled:
+            raise ValueError(f"sampling_weights= must be finite, but row {where[-1]} has {weights[where]:g}.")
         raise ValueError(
             f"weights= are counts of repeated rows, so they must be whole numbers >= 0, but row {where[-1]} has "
             f"{weights[where]:g}. Survey or inverse-probability weights need the robust errors of sampling_weights=."
@@ -74,4 +95,6 @@ def _in_use(datasets: Datasets, source: Source, flags: np.ndarray) -> np.ndarray
 
 def _without(datasets: Datasets, unwanted: np.ndarray) -> Datasets:
     kept = np.flatnonzero(~unwanted)
-    return replace(datasets, order=datasets.rows(kept), offsets=np.searchsorted(kept, datasets.offsets))
+    stood = places(datasets.lengths) if datasets.places is None else datasets.places
+    offsets = np.searchsorted(kept, datasets.offsets)
+    return replace(datasets, order=datasets.rows(kept), offsets=offsets, places=stood[kept])

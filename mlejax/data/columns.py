@@ -64,8 +64,8 @@ class Table(NamedTuple):
 def read_table(data: Any) -> Table:
     if type(data) is np.ndarray and not data.dtype.names:
         return Table(0, [read_column("", data)])
-    leaves, template = trees.flatten(data, lambda node: not isinstance(node, Mapping | tuple | None))
-    require_same_index([leaf for _, leaf in leaves])
+    leaves, template = trees.flatten(data, _is_leaf)
+    common_index([data])
     columns: list[Column] = []
     parts: list[Any] = []
     for path, leaf in leaves:
@@ -79,17 +79,24 @@ def read_table(data: Any) -> Table:
     return Table(trees.unflatten(template, parts), columns)
 
 
-def require_same_index(arrays: Sequence[Any]) -> None:
-    """pandas would match rows by index and NumPy by position. Refuse where the two disagree."""
+def common_index(arrays: Sequence[Any]) -> Any:
+    """An empty frame with the rows' pandas index, if any. pandas matches rows by index and NumPy by position."""
     if (pandas := sys.modules.get("pandas")) is None:
-        return
-    indexes = [array.index for array in arrays if isinstance(array, pandas.Series | pandas.DataFrame)]
+        return None
+    leaves = [leaf for array in arrays for _, leaf in trees.flatten(array, _is_leaf)[0]]
+    indexed = [leaf for leaf in leaves if isinstance(leaf, pandas.Series | pandas.DataFrame)]
+    indexes = [leaf.index for leaf in indexed]
     for index in indexes[1:]:
         if len(index) == len(indexes[0]) and not index.equals(indexes[0]) and index.isin(indexes[0]).all():
             raise ValueError(
                 "Two pandas objects have their index in different orders, so it is unclear which rows belong "
                 "together. Align them first, or use .to_numpy() to match rows by position."
             )
+    return pandas.DataFrame(index=indexes[0]) if indexes else None
+
+
+def _is_leaf(node: Any) -> bool:
+    return not isinstance(node, Mapping | tuple | None)
 
 
 def _is_plain(leaf: Any) -> bool:

@@ -1,14 +1,14 @@
 """Many datasets over one set of columns, without copies."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from mlejax import trees
-from mlejax.data.columns import Column
+from mlejax.data.columns import Column, read_column
 
 _LARGEST_COPY = 2**20
 Role = Literal["rows", "stacked", "shared", "constant"]
@@ -78,6 +78,11 @@ class Datasets:
     constant_names: tuple[str, ...] = ()
     origins: np.ndarray | None = None
     """Each dataset's first row before any were dropped, or None if the user numbers rows over the whole table."""
+    places: np.ndarray | None = None
+    """Where each row stood in its dataset before any were dropped, or None if none were."""
+    weight_scale: np.ndarray | None = None
+    """What each dataset's sampling weights were divided by, or None if its weights are counts."""
+    clusters: Source | None = None
 
     @property
     def count(self) -> int:
@@ -112,8 +117,59 @@ class Datasets:
 
     def observations(self) -> np.ndarray:
         """The number of observations in each dataset: its rows, or the sum of their weights."""
+        return self.totals(self.weights_in_use().astype(np.int64)) if self.has_counts else self.lengths
+
+    @property
+    def has_counts(self) -> bool:
+        return self.weights is not None and self.weight_scale is None
+
+    def weights_in_use(self) -> np.ndarray:
         if self.weights is None:
-            return self.lengths
+            return np.ones(self.offsets[-1])
         weights = np.ma.getdata(self.weights.column.values).ravel()
-        totals = np.cumsum((weights if self.order is None else weights[self.order]).astype(np.int64))
-        return np.diff(np.concatenate([[0], totals])[self.offsets])
+        return np.asarray(weights if self.order is None else weights[self.order], np.float64)
+
+    def totals(self, by_row: np.ndarray) -> np.ndarray:
+        """Each dataset's sum of a number for each row in use."""
+        totals, filled = np.zeros(self.count, by_row.dtype), self.lengths > 0
+        totals[filled] = np.add.reduceat(by_row, self.offsets[:-1][filled])
+        return totals
+
+    def rows_of_all(self, members: np.ndarray) -> np.ndarray:
+        """The rows of these datasets, end to end."""
+        lengths = self.lengths[members]
+        return self.rows(np.repeat(self.offsets[members], lengths) + places(lengths))
+
+    def rebuilt(self, members: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> "Datasets":
+        """New datasets, with the constants of `members` and so many each of `rows`. Columns are copied when read."""
+
+        def copied(source: Source) -> Source:
+            constant = source.role == "constant"
+            shape = (len(members if constant else rows), *source.shape)
+            column = source.column.mapped(shape, lambda values: source.take(members, rows, values))
+            return Source(column, "constant" if constant else "rows")
+
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        return replace(
+            self,
+            sources=list(map(copied, self.sources)),
+            offsets=offsets,
+            order=None,
+            weights=self.weights and copied(self.weights),
+            origins=offsets[:-1],
+            places=None,
+            weight_scale=None if self.weight_scale is None else self.weight_scale[members],
+            clusters=self.clusters and copied(self.clusters),
+        )
+
+    def chosen(self, members: np.ndarray) -> "Datasets":
+        return self.rebuilt(members, self.rows_of_all(members), self.lengths[members])
+
+
+def places(counts: np.ndarray) -> np.ndarray:
+    """`range(count)` for each of the counts, end to end."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def source_of(name: str, values: np.ndarray, role: Role = "rows") -> Source:
+    return Source(read_column(name, values), role)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlejax.data.columns import Column, Table, gaps, read_column
+from mlejax.data.columns import Column, Table, read_column
 
 
 class Groups(NamedTuple):
@@ -34,26 +34,30 @@ def group_rows(table: Table, by: Any, rows: int, option: str = "by") -> Groups:
     for column in columns:
         if column.shape != (rows,):
             raise ValueError(f"{option}= needs one label for each of the {rows:,} rows, but has shape {column.shape}.")
-        ranks = _ranks(column)
+        ranks = label_codes(column)
+        if (ranks < 0).any():
+            row = int(np.argmax(ranks < 0))
+            raise ValueError(f"{column.title} has no label in row {row}. Fill or drop the rows without a group.")
         _, member, codes = np.unique(codes * (ranks.max(initial=0) + 1) + ranks, return_index=True, return_inverse=True)
     return Groups(codes, {column.name: np.ma.getdata(column.values)[member] for column in columns})
 
 
-def _ranks(column: Column) -> np.ndarray:
-    """The place of each row's label among the sorted labels."""
+def label_codes(column: Column) -> np.ndarray:
+    """The place of each label among the sorted labels, or -1 where it is missing."""
     values = np.ma.getdata(column.values)
-    missing = gaps(column.values, 1)
-    if missing is None and values.dtype.kind in "OMm":
-        missing = values != values
-    if missing is not None and missing.any():
-        raise ValueError(
-            f"{column.title} has no label in row {int(np.argmax(missing))}. Fill or drop the rows without a group."
-        )
+    present = ~np.ma.getmaskarray(column.values)
+    present[present] = values[present] == values[present]
+    codes = np.full(values.shape, -1, np.int64)
+    codes[present] = _ranks(values[present], column.title)
+    return codes
+
+
+def _ranks(values: np.ndarray, title: str) -> np.ndarray:
     if values.dtype.kind != "O":
         return np.unique(values, return_inverse=True)[1]
     labels = values.tolist()
     try:
         rank = {label: place for place, label in enumerate(sorted(set(labels)))}
     except TypeError:
-        raise ValueError(f"{column.title} mixes labels of types that cannot be sorted together.") from None
+        raise ValueError(f"{title} mixes labels of types that cannot be sorted together.") from None
     return np.fromiter(map(rank.__getitem__, labels), np.int64, len(labels))

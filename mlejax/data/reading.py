@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlejax.data.columns import Column, Table, read_column, read_table, require_same_index
+from mlejax.data.columns import Column, Table, common_index, read_column, read_table
 from mlejax.data.datasets import Datasets, Role, Source
 from mlejax.data.groups import group_rows
 from mlejax.wording import listing
@@ -19,6 +19,20 @@ class Collection(NamedTuple):
     parts: list[tuple[np.ndarray, Datasets]]
     size: int
     keys: dict[str, np.ndarray] | None = None
+    sampled: bool = False
+    """Whether the weights are sampling weights."""
+    index: Any = None
+    """From `common_index`."""
+
+    def chosen(self, members: np.ndarray) -> "Collection":
+        """Some of the datasets, in order."""
+        if len(members) == self.size:
+            return self
+        parts = []
+        for own, datasets in self.parts:
+            if (wanted := np.flatnonzero(np.isin(own, members))).size:
+                parts.append((np.searchsorted(members, own[wanted]), datasets.chosen(wanted)))
+        return Collection(parts, len(members), sampled=self.sampled)
 
     def align(self, value: Any) -> Any:
         """Put a pandas series that is indexed by the groups' labels in the order of the groups."""
@@ -40,11 +54,12 @@ class Extras(NamedTuple):
     weights: Any = None
     shared: Any = None
     constants: Any = None
+    sampled: bool = False
 
 
 def read_one(data: Any, extras: Extras, joint: bool) -> Collection:
     table = read_table(data)
-    require_same_index([data, extras.weights])
+    index = common_index([data, extras.weights])
     if joint:
         columns = [column.mapped((1, *column.shape), lambda values: values[None]) for column in table.columns]
         datasets = _whole(Table(table.template, columns), 1)
@@ -52,7 +67,8 @@ def read_one(data: Any, extras: Extras, joint: bool) -> Collection:
         rows = _leading_shape(table, 1)
         datasets = _by_rows(table, "rows", np.array([0, *rows]), _weights(extras.weights, table, rows))
     constants = {name: [value] for name, value in _mapping(extras.constants, "constants").items()}
-    return _with_extras(Collection([(np.arange(1), datasets)], 1), extras.shared, constants, joint)
+    collection = Collection([(np.arange(1), datasets)], 1, sampled=extras.sampled, index=index)
+    return _with_extras(collection, extras.shared, constants, joint)
 
 
 def read_many(data: Any, by: Any, extras: Extras, joint: bool) -> Collection:
@@ -65,7 +81,8 @@ def read_many(data: Any, by: Any, extras: Extras, joint: bool) -> Collection:
     if not collection.size:
         raise ValueError("There are no datasets to fit.")
     constants = {name: collection.align(value) for name, value in _mapping(extras.constants, "constants").items()}
-    return _with_extras(collection, extras.shared, constants, joint)
+    index = None if by is None else common_index([data, by, extras.weights])
+    return _with_extras(collection._replace(sampled=extras.sampled, index=index), extras.shared, constants, joint)
 
 
 def _read_stacked(table: Table, weights: Any, joint: bool) -> Collection:
@@ -78,7 +95,6 @@ def _read_stacked(table: Table, weights: Any, joint: bool) -> Collection:
 
 
 def _read_grouped(data: Any, by: Any, weights: Any, joint: bool) -> Collection:
-    require_same_index([data, by, weights])
     table = read_table(data)
     (rows,) = _leading_shape(table, 1)
     codes, keys = group_rows(table, by, rows)
@@ -121,12 +137,14 @@ def _read_list(datasets: Sequence[Any], weights: Any, joint: bool) -> Collection
             by_shape.setdefault(tuple(column.shape for column in table.columns), []).append(number)
         parts = []
         for members in by_shape.values():
-            columns = [_join(same, stack=True) for same in zip(*(tables[i].columns for i in members), strict=True)]
+            columns = [
+                join_columns(same, stack=True) for same in zip(*(tables[i].columns for i in members), strict=True)
+            ]
             parts.append((np.array(members), _whole(Table(template, columns), len(members))))
         return Collection(parts, len(tables))
 
     lengths = [_leading_shape(table, 1, f"dataset {number}")[0] for number, table in enumerate(tables)]
-    table = Table(template, [_join(same) for same in zip(*(table.columns for table in tables), strict=True)])
+    table = Table(template, [join_columns(same) for same in zip(*(table.columns for table in tables), strict=True)])
     return _end_to_end(table, lengths, weights)
 
 
@@ -134,12 +152,12 @@ def _end_to_end(table: Table, lengths: list[int], weights: Any) -> Collection:
     if weights is not None and not isinstance(weights, str):
         if [np.shape(each) for each in weights] != [(length,) for length in lengths]:
             raise ValueError("weights= needs one array for each dataset, with one weight for each of its rows.")
-        weights = _join([read_column("weights", each) for each in weights]).values
+        weights = join_columns([read_column("weights", each) for each in weights]).values
     datasets = _by_rows(table, "rows", np.cumsum([0, *lengths]), _weights(weights, table, (sum(lengths),)))
     return Collection([(np.arange(len(lengths)), datasets)], len(lengths))
 
 
-def _join(columns: Sequence[Column], stack: bool = False) -> Column:
+def join_columns(columns: Sequence[Column], stack: bool = False) -> Column:
     """The same column of several datasets, end to end or stacked."""
     filled = columns if stack else [column for column in columns if column.shape[0]] or columns[:1]
     first = filled[0]

@@ -1,1 +1,1 @@
-"""Covariances and intervals on the natural scale."""
+"""What can be learnt after a fit: covariances, derived quantities, profiles, tests and resampling."""

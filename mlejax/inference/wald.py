@@ -5,12 +5,16 @@ from statistics import NormalDist
 import numpy as np
 
 
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+
+
 def wald_interval(
     estimate: np.ndarray, stderr: np.ndarray, lo: np.ndarray, hi: np.ndarray, level: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Symmetric in the logarithm of the distance to a limit, or in the logit between two, so it never crosses one."""
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    check_level(level)
     half_width = NormalDist().inv_cdf((1 + level) / 2) * stderr
     above, below = estimate - lo, hi - estimate
 

@@ -46,6 +46,21 @@ class Density:
         self._rewritten: dict[bool, Rewritten] = {}
 
     @cached_property
+    def terms(self) -> Graph:
+        """What is summed into the log-likelihood: a row's log-density, or a joint model's vector. Not corrected."""
+        (total, *_), inputs = self.as_written.outputs, self.as_written.inputs
+        is_vector = not any(self.per_row) and total.name == "reduce_sum" and len(total.inputs[0].shape) == 1
+        return Graph(inputs, total.inputs if is_vector else (total,))
+
+    @cached_property
+    def corrected_terms(self) -> Graph:
+        return corrected(self.terms)
+
+    @cached_property
+    def guarded_terms(self) -> Graph:
+        return with_strong_zeros(self.corrected_terms)
+
+    @cached_property
     def mode(self) -> Mode:
         return find_mode(self.graph, len(self.parameters))
 

@@ -1,6 +1,6 @@
 """The log-likelihood of one block of rows, and its derivatives in the free coordinates."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from mlejax.likelihood.density import Density
-from mlejax.likelihood.differentiation import Function, Mode
+from mlejax.likelihood.differentiation import Mode
 from mlejax.likelihood.graph import Graph
 from mlejax.likelihood.rewrites.kernel import Kernel
 from mlejax.likelihood.smoothing import smoothed
+from mlejax.likelihood.surface import Summand, Surface, View
 from mlejax.parameters.layout import Layout
 
 
@@ -26,25 +27,8 @@ class Block(NamedTuple):
     prepared: tuple[Any, ...] = ()
 
 
-class View(NamedTuple):
-    """How one run sees the likelihood. With a basis, its coordinates z stand for `origin + basis @ z`."""
-
-    given: Any
-    origin: Any = None
-    basis: Any = None
-    smoothing: Any = None
-
-
-class _Part(NamedTuple):
-    """A term of a block's log-likelihood: whether it counts, its function, and a part of its Hessian already formed."""
-
-    counts: Any
-    function: Function
-    hessian: Any = 0.0
-
-
 @dataclass(frozen=True)
-class Objective:
+class Objective(Surface):
     """`graph` is one of the density's own. With a `kernel`, blocks must go through `prepare` first."""
 
     density: Density
@@ -64,7 +48,7 @@ class Objective:
     def prepare(self, block: Block, captured: tuple[Any, ...]) -> tuple[Any, ...]:
         assert self.kernel is not None
         args = [*[None] * len(self.density.parameters), *block.columns, *captured]
-        return self.kernel.prepare(args, _row_weights(block, self._length(block)))
+        return self.kernel.prepare(args, row_weights(block, self.length(block)))
 
     def prepared(self, block: Block, results: tuple[Any, ...]) -> Block:
         """The block with the results of `prepare` in place of the columns that it no longer needs."""
@@ -76,46 +60,18 @@ class Objective:
             columns=columns, prepared=results, weights=block.weights if self.kernel.components else None
         )
 
-    def second_order(self, u: jax.Array, view: View, block: Block, captured: tuple[Any, ...]) -> jax.Array:
-        """The log-likelihood, the sum of the sizes of its terms, the score and the information, end to end."""
-
-        def pack(part: _Part) -> jax.Array:
-            value, magnitude, score, hessian = self.mode.second_order(part.function, u)
-            return jnp.concatenate([jnp.stack([value, magnitude]), score, -(hessian + part.hessian).ravel()])
-
-        return _total(pack, self._parts(u, view, block, captured, order=2))
-
-    def first_order(self, u: jax.Array, view: View, block: Block, captured: tuple[Any, ...]) -> jax.Array:
-        """As `second_order`, without the information."""
-
-        def pack(part: _Part) -> jax.Array:
-            score, (value, magnitude) = self.mode.gradient(part.function)(u)
-            return jnp.concatenate([jnp.stack([value, magnitude]), score])
-
-        return _total(pack, self._parts(u, view, block, captured, order=1))
-
-    def value(self, u: jax.Array, view: View, block: Block, captured: tuple[Any, ...]) -> jax.Array:
-        """As `first_order`, without the score."""
-        return _total(lambda part: jnp.stack(part.function(u)), self._parts(u, view, block, captured, order=0))
-
-    def information_product(
-        self, u: jax.Array, direction: jax.Array, view: View, block: Block, captured: tuple[Any, ...]
-    ) -> jax.Array:
-        assert self.kernel is None
-        parts = self._parts(u, view, block, captured, order=2)
-        return _total(lambda part: -self.mode.hessian_product(part.function, u, direction), parts)
-
-    def _length(self, block: Block) -> int:
+    def length(self, block: Block) -> int:
         by_row = [column for column, per_row in zip(block.columns, self.density.per_row, strict=True) if per_row]
         return max((len(array) for array in (*by_row, *block.prepared, block.weights) if np.ndim(array)), default=1)
 
-    def _parts(self, u: jax.Array, view: View, block: Block, captured: tuple[Any, ...], order: int) -> Iterator[_Part]:
+    def summands(
+        self, u: jax.Array, view: View, block: Block, captured: tuple[Any, ...], order: int
+    ) -> Iterator[Summand]:
         """The rows' term, and the extra one."""
-        density, length = self.density, self._length(block)
+        density, length = self.density, self.length(block)
 
         def args_at(v: jax.Array, columns: Any = block.columns) -> list[Any]:
-            point = v if view.basis is None else view.origin + view.basis @ v
-            return [*self.layout.leaves(point, view.given), *columns, *captured]
+            return [*self.leaves(v, view), *columns, *captured]
 
         def term(output: int, v: jax.Array, *row: Any) -> jax.Array:
             graph = Graph(self.graph.inputs, (self.graph.outputs[output],))
@@ -129,8 +85,8 @@ class Objective:
                 terms = jax.vmap(lambda *row: term(0, v, *row), axes)(*block.columns)
             else:
                 terms = term(0, v, *block.columns) * (block.rows if block.weights is None else 1)
-            weights = _row_weights(block, length)
-            terms = jnp.where(weights > 0, weights * terms, 0.0)
+            weights = row_weights(block, length)
+            terms = jnp.where(weights != 0, weights * terms, 0.0)
             return terms.sum(), jnp.abs(terms).sum()
 
         def extra(v: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -138,23 +94,18 @@ class Objective:
             return value, jnp.abs(value)
 
         if self.kernel is None:
-            yield _Part(block.rows > 0, rows)
+            yield Summand(block.rows > 0, rows)
         else:
-            inner, outer, hessian = self.kernel.evaluate(args_at, u, block.prepared, _row_weights(block, length), order)
+            inner, outer, hessian = self.kernel.evaluate(args_at, u, block.prepared, row_weights(block, length), order)
 
             def staged(v: jax.Array) -> tuple[jax.Array, jax.Array]:
                 value = inner + outer(v)
                 return value, jnp.abs(value) + block.rows
 
-            yield _Part(block.rows > 0, staged, 0.0 if hessian is None else hessian)
+            yield Summand(block.rows > 0, staged, 0.0 if hessian is None else hessian)
         if density.extra is not None:
-            yield _Part(block.is_first, extra)
+            yield Summand(block.is_first, extra)
 
 
-def _row_weights(block: Block, length: int) -> jax.Array:
+def row_weights(block: Block, length: int) -> jax.Array:
     return jnp.where(jnp.arange(length) < block.rows, 1.0 if block.weights is None else block.weights, 0.0)
-
-
-def _total(compute: Callable[[_Part], jax.Array], parts: Iterator[_Part]) -> jax.Array:
-    results = [jnp.where(part.counts, compute(part), 0.0) for part in parts]
-    return sum(results[1:], results[0])

@@ -26,6 +26,8 @@ class Formula(NamedTuple):
     logpdf: Callable[[Any, Any], Any]
     extra: Callable[[Any, Any], Any] | None
     joint: bool
+    sample: Callable[..., Any] | None = None
+    fisher: Callable[[Any, Any], Any] | None = None
 
 
 class Traced(NamedTuple):
@@ -43,42 +45,65 @@ class Traced(NamedTuple):
 def trace_density(formula: Formula, schema: Schema, datasets: Datasets) -> Traced:
     if jnp.result_type(float) != np.float64:
         raise RuntimeError("mlejax needs float64, but jax_enable_x64 has been turned off since it was imported.")
-    sources = datasets.sources
-    numeric = [i for i, source in enumerate(sources) if source.column.dtype is not None]
-    count, terms = len(schema.leaves), None
+    terms = None
 
-    def both_terms(*arrays: Any) -> list[jax.Array]:
+    def both_terms(params: Any, entries: list[Any]) -> list[jax.Array]:
         nonlocal terms
-        params, entries = trees.unflatten(schema.template, arrays[:count]), fill_row(datasets, numeric, arrays[count:])
         value = _as_numbers(formula.logpdf(params, trees.unflatten(datasets.template, entries)))
         if formula.joint:
             terms = len(value) if value.ndim else None
-            return [value.sum()]
+            return [(value.reshape(len(value), -1).sum(1) if value.ndim > 1 else value).sum()]
         if formula.extra is None:
             return [_one_number(value, "The density")]
-        constants = dict(
-            zip(datasets.constant_names, entries[len(sources) - len(datasets.constant_names) :], strict=True)
-        )
+        names = datasets.constant_names
+        constants = dict(zip(names, entries[len(entries) - len(names) :], strict=True))
         return [_one_number(value, "The density"), _as_numbers(formula.extra(params, constants)).sum()]
 
+    graph, reads, captured = trace_on_row(both_terms, schema, datasets, formula.joint)
+    per_row = tuple(datasets.sources[i].role != "constant" for i in reads)
+    return Traced(density_of(graph, len(schema.leaves), per_row), reads, captured, terms)
+
+
+def trace_on_row(
+    function: Callable[..., Any], schema: Schema, datasets: Datasets, joint: bool, *more: Any
+) -> tuple[Graph, tuple[int, ...], tuple[Any, ...]]:
+    """Trace `function(params, entries, *more)`. Gives the graph, the sources that it reads and what it closes over.
+
+    The graph's inputs are the parameter arrays, those sources, `more` and those arrays.
+    """
+    sources, count = datasets.sources, len(schema.leaves)
+    numeric = [i for i, source in enumerate(sources) if source.column.dtype is not None]
+    end = count + len(numeric)
+
+    def on_arrays(*arrays: Any) -> Any:
+        params = trees.unflatten(schema.template, arrays[:count])
+        return function(params, fill_row(datasets, numeric, arrays[count:end]), *arrays[end:])
+
     examples = [jax.ShapeDtypeStruct(leaf.shape, np.float64) for leaf in schema.leaves]
-    examples += [jax.ShapeDtypeStruct(sources[i].shape, sources[i].column.dtype) for i in numeric]
+    examples += [*(jax.ShapeDtypeStruct(sources[i].shape, sources[i].column.dtype) for i in numeric), *more]
     try:
-        graph, captured = trace(both_terms, *examples)
+        graph, captured = trace(on_arrays, *examples)
     except Exception as error:
         names = [leaf.name for leaf in schema.leaves]
-        if better := slips.explain(error, [source.column for source in sources], names, formula.joint):
+        if better := slips.explain(error, [source.column for source in sources], names, joint):
             raise better from None
         raise
 
     live = set(graph.nodes)
-    columns = {node: i for node, i in zip(graph.inputs[count:], numeric, strict=False) if node in live}
-    arrays = {node: a for node, a in zip(graph.inputs[len(examples) :], captured, strict=True) if node in live}
-    graph = Graph((*graph.inputs[:count], *columns, *arrays), graph.outputs)
-    per_row = tuple(sources[i].role != "constant" for i in columns.values())
-    key = (graph.key, count, per_row, _custom_rules_key(graph, count))
-    density = _densities.get(key, lambda: Density(graph, count, per_row))
-    return Traced(density, tuple(columns.values()), tuple(arrays.values()), terms)
+    columns = {node: i for node, i in zip(graph.inputs[count:end], numeric, strict=True) if node in live}
+    # Copies, so that later calls on a result see the numbers that the fit saw.
+    arrays = {
+        node: np.array(array) if isinstance(array, np.ndarray) else array
+        for node, array in zip(graph.inputs[len(examples) :], captured, strict=True)
+        if node in live
+    }
+    inputs = (*graph.inputs[:count], *columns, *graph.inputs[end : len(examples)], *arrays)
+    return Graph(inputs, graph.outputs), tuple(columns.values()), tuple(arrays.values())
+
+
+def density_of(graph: Graph, parameters: int, per_row: tuple[bool, ...]) -> Density:
+    key = (graph.key, parameters, per_row, _custom_rules_key(graph, parameters))
+    return _densities.get(key, lambda: Density(graph, parameters, per_row))
 
 
 def fill_row(datasets: Datasets, positions: list[int], arrays: Any) -> list[Any]:
@@ -111,7 +136,9 @@ def _custom_rules_key(graph: Graph, count: int) -> Hashable:
         return None
     for differentiate in (jax.grad, jax.jacfwd):
         try:
-            derivative, captured = trace(differentiate(lambda *a: sum(graph(*a)), range(count)), *graph.inputs)
+            derivative, captured = trace(
+                differentiate(lambda *a: sum(map(jnp.sum, graph(*a))), range(count)), *graph.inputs
+            )
         except (TypeError, ValueError, NotImplementedError):
             continue
         return derivative.key, frozen(captured)

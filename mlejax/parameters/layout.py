@@ -95,6 +95,23 @@ class Layout:
             product = self.push(u, given, self.push(u, given, covariance).mT)
         return (product + product.mT) / 2
 
+    def coordinates_behind(self, elements: np.ndarray) -> np.ndarray:
+        """Which coordinates move any of the marked elements. In a coupled transform, all are taken to."""
+        marks = [(piece.transform, elements[:, piece.elements]) for piece in self.pieces]
+        return np.hstack(
+            [
+                marked[:, : t.size] if t.is_elementwise else np.repeat(marked.any(1, keepdims=True), t.size, axis=1)
+                for t, marked in marks
+            ]
+        )
+
+    def just_inside(self, values: np.ndarray, given: np.ndarray) -> np.ndarray:
+        """The coordinates of values that may lie on their limits."""
+        lo, hi = given[:, 1], given[:, 2]
+        margin = 1e-12 * np.where(np.isfinite(hi - lo), hi - lo, np.maximum(np.abs(values), 1e-3))
+        inside = np.where(values <= lo, lo + margin, np.where(values >= hi, hi - margin, values))
+        return self.unconstrain(np.where(self.fixed, values, inside), given)
+
     def snap(self, values: np.ndarray, given: np.ndarray, at_bound: np.ndarray) -> np.ndarray:
         """Put elements that have all but reached a limit of their own exactly on it."""
         own_limit = np.zeros(self.schema.elements, bool)

@@ -12,6 +12,7 @@ import numpy as np
 
 from mlejax import trees
 from mlejax.parameters.declare import Kind, Parameter, free
+from mlejax.wording import listing
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,13 @@ class Schema:
         pairs = zip(self.leaves, self.spans, strict=True)
         return [flat[..., span].reshape(flat.shape[:-1] + leaf.shape)[()] for leaf, span in pairs]
 
+    def position(self, name: str, asker: str) -> int:
+        """Where an element is among the names."""
+        for spelled in (name, name.replace(", ", ",")):
+            if spelled in self.names:
+                return self.names.index(spelled)
+        raise ValueError(f"{asker} names {name!r}, which is not a parameter. The parameters are {listing(self.names)}.")
+
     def unflatten(self, flat: np.ndarray) -> Any:
         return trees.unflatten(self.template, self.split(flat))
 
@@ -74,10 +82,10 @@ def _is_numbers(node: Any) -> bool:
     return isinstance(node, list) and bool(node) and all(map(is_entry, node))
 
 
-def named_values(tree: Any) -> tuple[list[tuple[str, Any]], Any]:
-    """The leaves of a pytree of parameters, by name. What has no key of its own is called theta."""
+def named_values(tree: Any, default: str = "theta") -> tuple[list[tuple[str, Any]], Any]:
+    """The leaves of a pytree of parameters, by name. What has no key of its own gets the default name."""
     leaves, template = trees.flatten(tree, is_value)
-    return [(f"theta{path}" if path[:1] in ("", "[") else path, value) for path, value in leaves], template
+    return [(f"{default}{path}" if path[:1] in ("", "[") else path, value) for path, value in leaves], template
 
 
 def read_declaration(params: Any) -> tuple[Schema, np.ndarray]:

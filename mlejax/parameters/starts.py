@@ -8,7 +8,6 @@ import numpy as np
 from mlejax.parameters.declare import Parameter
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.schema import Leaf, Schema, named_values, read_declaration
-from mlejax.wording import listing
 
 
 class Starts(NamedTuple):
@@ -104,11 +103,7 @@ def assign(
 
 def _element_positions(schema: Schema, name: str, option: str) -> np.ndarray:
     """The position of an element, and of its twin if it is in a symmetric matrix."""
-    names = schema.names
-    spelled = name if name in names else name.replace(", ", ",")
-    if spelled not in names:
-        raise ValueError(f"{option}= names {name!r}, which is not a parameter. The parameters are {listing(names)}.")
-    position = names.index(spelled)
+    position = schema.position(name, f"{option}=")
     for leaf, span in zip(schema.leaves, schema.spans, strict=True):
         if leaf.is_matrix and span.start <= position < span.stop:
             row, column = divmod(position - span.start, leaf.shape[0])

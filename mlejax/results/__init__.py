@@ -1,1 +1,1 @@
-"""`Fit`, `Fits` and their tables."""
+"""`Fit`, `Fits`, what their methods return, and how all these are shown and saved."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mlejax.status import Status
+from mlejax.status import STATUS_OF, Ending, Status
 from mlejax.wording import counted
 
 _MOST_ROWS = 200
@@ -26,31 +26,61 @@ class Summary(str):
         return self._html
 
 
-def fit_summary(
-    status: Status, message: str, facts: Mapping[str, Any], columns: Mapping[str, Any], level: float, optima: int
-) -> Summary:
-    header = ["", "estimate", "std. error", f"{50 - 50 * level:g}%", f"{50 + 50 * level:g}%", "verdict"]
-    shown = zip(*(column[:_MOST_ROWS] for column in columns.values()), strict=True)
-    rows = [[name, *(_number(x, numbers[1]) for x in numbers), verdict] for name, *numbers, verdict in shown]
-    figures = "   ".join(
+class Summarised:
+    """Shows as its summary, in a terminal or a notebook."""
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def figures(facts: Mapping[str, Any]) -> str:
+    return "   ".join(
         f"{name} {value:,}" if isinstance(value, int) else f"{name} {value:.4f}" for name, value in facts.items()
     )
-    notes = [f"The starts found {optima} distinct maxima: see .optima."] if optima > 1 else []
-    return _summary([f"{status}. {message}", *notes, figures], header, rows, len(columns["name"]))
 
 
-def batch_summary(statuses: np.ndarray, names: Sequence[str], values: np.ndarray, stderr: np.ndarray) -> Summary:
+def estimate_table(lines: Sequence[str], columns: Mapping[str, Any], level: float) -> Summary:
+    """The columns are the names, estimates, standard errors and limits, and then any words."""
+    header = ["", "estimate", "std. error", f"{50 - 50 * level:g}%", f"{50 + 50 * level:g}%", *list(columns)[5:]]
+    shown = zip(*(column[:_MOST_ROWS] for column in columns.values()), strict=True)
+    rows = [[name, *(_number(x, rest[1]) for x in rest[:4]), *rest[4:]] for name, *rest in shown]
+    return _summary(lines, header, rows, len(columns["name"]))
+
+
+def table(lines: Sequence[str], columns: Mapping[str, Any]) -> Summary:
+    """The first column labels the rows."""
+    shown = zip(*(column[:_MOST_ROWS] for column in columns.values()), strict=True)
+    rows = [[f"{cell:.6g}" if isinstance(cell, float) else str(cell) for cell in row] for row in shown]
+    return _summary(lines, ["", *list(columns)[1:]], rows, len(next(iter(columns.values()))))
+
+
+def long_columns(many: bool, names: Sequence[str], columns: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Arrays of shape [datasets, names] as columns with a row for each pair, or for each name of a single fit."""
+    count = len(next(iter(columns.values())))
+    keys = {"dataset": np.repeat(np.arange(count), len(names))} if many else {}
+    return keys | {"name": list(names) * count} | {title: np.ravel(column) for title, column in columns.items()}
+
+
+def batch_summary(endings: np.ndarray, names: Sequence[str], values: np.ndarray, stderr: np.ndarray) -> Summary:
     rows = []
     for name, estimates, errors in zip(names[:_MOST_ROWS], values.T, stderr.T, strict=False) if len(values) else ():
         known = errors[~np.isnan(errors)]
-        figures = [*np.quantile(estimates, [0.05, 0.5, 0.95]), np.median(known) if known.size else np.nan]
-        rows.append([name, *(f"{figure:.5g}" for figure in figures)])
-    lines = [f"{counted(len(statuses), 'dataset')}: {status_counts(statuses)}.", "Estimates over those that converged:"]
+        numbers = [*np.quantile(estimates, [0.05, 0.5, 0.95]), np.median(known) if known.size else np.nan]
+        rows.append([name, *(f"{number:.5g}" for number in numbers)])
+    lines = [f"{counted(len(endings), 'dataset')}: {status_counts(endings)}.", "Estimates over those that converged:"]
     return _summary(lines, ["", "5%", "median", "95%", "median std. error"], rows, len(names) if rows else 0)
 
 
-def status_counts(statuses: Iterable[Status]) -> str:
-    counts = Counter(statuses)
+def status_counts(endings: np.ndarray) -> str:
+    counts: Counter[Status] = Counter()
+    for ending, count in enumerate(np.bincount(endings.ravel()).tolist()):
+        counts[STATUS_OF[Ending(ending)]] += count
     return ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
 
 
@@ -63,8 +93,8 @@ def _number(value: float, stderr: float) -> str:
 def _summary(lines: Sequence[str], header: list[str], rows: list[list[str]], total: int) -> Summary:
     footer = [f"and {total - len(rows):,} more: see .to_frame()"] if total > len(rows) else []
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    table = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in [header, *rows]]
-    summary = Summary("\n".join([*(textwrap.fill(line, 100) for line in lines), "", *table, *footer]))
+    text = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in [header, *rows]]
+    summary = Summary("\n".join([*(textwrap.fill(line, 100) for line in lines), "", *text, *footer]))
 
     def tags(tag: str, texts: Iterable[str]) -> str:
         return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)

@@ -24,7 +24,7 @@ class Strategy(NamedTuple):
 
     optimiser: Any
     hessian: bool
-    max_steps: int
+    max_steps: Any
     restarts: int | None
     seed: int
     default_steps: bool
@@ -68,7 +68,7 @@ def attempt(
 
 def _with_fallbacks(engine: Engine, starts: np.ndarray, strategy: Strategy, terms: Terms) -> Attempts:
     """A rewritten density may be NaN where the plain one is not, and that may have needless NaN derivatives."""
-    outcome = _solve(engine, starts, strategy, terms.relative)
+    outcome = solve(engine, starts, strategy, terms.relative)
     outdone = (outcome.value < terms.to_beat) & np.isin(outcome.stop, [Stop.HALTED, Stop.OUT_OF_STEPS])
     result = _judge(engine, outcome._replace(stop=np.where(outdone, Stop.ABANDONED, outcome.stop)), starts, strategy)
     ending = result.findings.ending
@@ -84,7 +84,7 @@ def _with_fallbacks(engine: Engine, starts: np.ndarray, strategy: Strategy, term
     return result
 
 
-def _solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any) -> Outcome:
+def solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any) -> Outcome:
     if not engine.layout.size:
         value, count = engine.evaluate(starts, "value").value, len(starts)
         stop, no = np.where(np.isfinite(value), Stop.CERTIFIED, Stop.NOT_FINITE), np.zeros(count, bool)

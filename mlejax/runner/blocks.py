@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlejax.data.datasets import Datasets, Source
+from mlejax.data.datasets import Datasets, Source, places
 from mlejax.likelihood.objective import Block
 from mlejax.runner.windows import aligned_zeros, blank_window, window_on
 
@@ -20,11 +20,6 @@ class BlockIndex(NamedTuple):
 def block_counts(lengths: np.ndarray, rows: int) -> np.ndarray:
     """A dataset with no rows still has a block, which carries the extra term."""
     return np.maximum(-(-lengths // rows), 1)
-
-
-def places(counts: np.ndarray) -> np.ndarray:
-    """`range(count)` for each of the counts, end to end."""
-    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
 def index_blocks(datasets: Datasets, members: np.ndarray, rows: int) -> BlockIndex:

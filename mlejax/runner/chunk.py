@@ -11,9 +11,11 @@ from jax import lax
 
 from mlejax import trees
 from mlejax.cache import Program, compiled
-from mlejax.data.datasets import Datasets
-from mlejax.likelihood.objective import Block, Objective, View
-from mlejax.runner.blocks import BlockIndex, block_counts, gather_blocks, index_blocks, places
+from mlejax.data.datasets import Datasets, places
+from mlejax.likelihood.objective import Block, Objective
+from mlejax.likelihood.surface import View
+from mlejax.likelihood.terms import Addend, Terms
+from mlejax.runner.blocks import BlockIndex, block_counts, gather_blocks, index_blocks
 from mlejax.runner.plan import Plan
 from mlejax.runner.threads import Session
 from mlejax.runner.windows import blocks_at
@@ -40,10 +42,13 @@ class Job(NamedTuple):
 class Chunk:
     """Up to `plan.width` lanes. Each pair of a lane and a block of its dataset is one unit of work."""
 
-    def __init__(self, job: Job, dataset: np.ndarray, view: View, workers: int) -> None:
+    def __init__(self, job: Job, dataset: np.ndarray, view: View, addends: tuple[Addend, ...], workers: int) -> None:
         self.job, self.workers = job, workers
         self.width = job.plan.narrow if len(dataset) <= job.plan.narrow else job.plan.width
-        self.view = jax.device_put(trees.take(view, self.padding(len(dataset), job.plan.width)))
+        self.terms = Terms.of(addends, job.objective.layout)
+        by_lane = view, tuple(addend.setting for addend in addends)
+        self.view, self.settings = jax.device_put(trees.take(by_lane, self.padding(len(dataset), job.plan.width)))
+        self.term_arrays = tuple(addend.captured for addend in addends)
         # A diagnosis comes back to the same few datasets many times over.
         members, index, segments = job.recent.get(job.objective.key, (np.array([-1]), None, {}))
         known = members.take(np.searchsorted(members, dataset), mode="clip") == dataset
@@ -71,7 +76,7 @@ class Chunk:
         return np.minimum(np.arange(width or self.width), lanes - 1)
 
     def sums(self, quantity: str, points: Any, wanted: np.ndarray, stride: int = 1) -> Any:
-        """A method of the objective, summed over every `stride`-th block of each wanted lane."""
+        """A method of the objective with its added terms, for each wanted lane, from every `stride`-th block."""
         job = self.job
         if self.width < job.plan.width:
             points, few = np.zeros((len(points), job.plan.width)), points
@@ -96,7 +101,20 @@ class Chunk:
         for group in trees.spans(len(self._pairs), 8 * self.workers):
             for part in job.session.map(over_segment, range(len(self._pairs))[group], self.workers):
                 total = _add(total, part)
+        if stride > 1:
+            blocks = self.block_count[self.padding(len(self.block_count), job.plan.width)]
+            total = np.asarray(total) * (blocks / -(-blocks // stride))[:, None]
+        if self.terms.terms:
+            total = _add(total, self._added_terms(quantity, points, np.flatnonzero(wanted)))
         return total if self.width == job.plan.width else np.asarray(total)[: self.width]
+
+    def _added_terms(self, quantity: str, points: Any, lanes: np.ndarray) -> jax.Array:
+        """They have a program of their own, so that a new one does not compile the density again."""
+        work = np.full((2, self.job.plan.width), self.job.plan.width, np.int32)
+        work[:, : len(lanes)] = lanes
+        args = (points, self.view, self.settings, self.term_arrays, work)
+        function = partial(_sum_over_tiles, getattr(self.terms, quantity))
+        return self._compiled((quantity, self.terms.key), function, args, whole=True)(*args)
 
     @cached_property
     def all_blocks(self) -> Block:
@@ -122,12 +140,12 @@ class Chunk:
         function = partial(_prepare_by_tiles, job.objective.prepare)
         return job.objective.prepared(blocks, self._compiled(("prepare", job.objective.kernel), function, args)(*args))
 
-    def _compiled(self, key: Hashable, by_tiles: Program, args: Any) -> Program:
+    def _compiled(self, key: Hashable, by_tiles: Program, args: Any, whole: bool = False) -> Program:
         """Tiles spread the cost of dispatching each operation. A single kernel has no such cost."""
         plan = self.job.plan
-        whole = partial(by_tiles, 1) if plan.whole else None
+        single = partial(by_tiles, 1) if whole or plan.whole else None
         key = key, plan.tile, plan.whole
-        return compiled(key, partial(by_tiles, plan.tile), *args, hasty=plan.hasty, whole=whole)
+        return compiled(key, partial(by_tiles, plan.tile), *args, hasty=plan.hasty, whole=single)
 
 
 def _add(total: Any, part: Any) -> Any:

@@ -9,7 +9,9 @@ import numpy as np
 from mlejax import trees
 from mlejax.likelihood import smoothing
 from mlejax.likelihood.differentiation import FORWARD, USUAL
-from mlejax.likelihood.objective import Objective, View
+from mlejax.likelihood.objective import Objective
+from mlejax.likelihood.surface import View
+from mlejax.likelihood.terms import Addend
 from mlejax.parameters.layout import Layout
 from mlejax.runner.blocks import block_counts
 from mlejax.runner.chunk import Chunk, Job
@@ -23,12 +25,13 @@ _FEW_PARAMETERS = 8
 
 @dataclass(frozen=True)
 class Engine:
-    """A list of runs, each on one dataset. `view` holds what else differs between them."""
+    """A list of runs, each on one dataset. `view` and `addends` hold what else differs between them."""
 
     job: Job
     dataset: np.ndarray
     tol: float
     view: View = View(None)  # noqa: RUF009 - immutable
+    addends: tuple[Addend, ...] = ()
 
     @property
     def layout(self) -> Layout:
@@ -45,12 +48,19 @@ class Engine:
     @property
     def can_smooth(self) -> bool:
         objective = self.job.objective
-        parts = objective.density.graph, objective.density.parameters
-        switches = smoothing.kinks(*parts) or smoothing.comparisons(*parts)
-        return self.view.smoothing is None and objective.mode == USUAL and bool(switches)
+        densities = [objective.density, *(a.term.function for a in self.addends if a.term.function)]
+        switches = any(f(d.graph, d.parameters) for d in densities for f in (smoothing.kinks, smoothing.comparisons))
+        return self.view.smoothing is None and objective.mode == USUAL and switches
 
     def __getitem__(self, runs: Any) -> "Engine":
-        return replace(self, dataset=self.dataset[runs], view=trees.take(self.view, runs))
+        addends = tuple(addend._replace(setting=trees.take(addend.setting, runs)) for addend in self.addends)
+        return replace(self, dataset=self.dataset[runs], view=trees.take(self.view, runs), addends=addends)
+
+    def loosened(self, tol: float) -> "Engine":
+        return replace(self, tol=max(tol, self.tol))
+
+    def plus(self, *addends: Addend) -> "Engine":
+        return replace(self, addends=(*self.addends, *addends))
 
     def rotated(self, origin: np.ndarray, basis: np.ndarray) -> "Engine":
         # X'WX would be formed before the rotation, and so lose the digits that the rotation is there to keep.
@@ -143,7 +153,9 @@ class Engine:
         def call(group: np.ndarray) -> Any:
             part = self[group]
             view = part.view._replace(given=part.given)
-            return function(group, Chunk(self.job, part.dataset, view, workers if len(groups) == 1 else 1))
+            return function(
+                group, Chunk(self.job, part.dataset, view, part.addends, workers if len(groups) == 1 else 1)
+            )
 
         return self.job.session.map(call, groups, workers)
 

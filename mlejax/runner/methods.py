@@ -13,6 +13,7 @@ from mlejax import trees
 from mlejax.cache import compiled, compiled_meanwhile
 from mlejax.likelihood.graph import frozen
 from mlejax.likelihood.objective import Objective
+from mlejax.likelihood.terms import Terms
 from mlejax.runner.chunk import Chunk
 from mlejax.runner.warm_start import warm_start
 from mlejax.solvers import first_order, newton
@@ -108,36 +109,37 @@ class FirstOrder:
         job, lanes = chunk.job, chunk.padding(len(chunk.first_block))
         work = job.objective.density.cost.work * job.plan.rows * int(chunk.block_count.max()) * job.plan.width
         steps = np.int64(np.clip(_WORK_PER_PASS // work, 1, 1000))
-        args = (chunk.view, chunk.first_block[lanes], chunk.block_count[lanes], chunk.all_blocks, job.captured)
-        args = jax.device_put((*args, self._tol, steps))
-        function = partial(_first_order_steps, self._optimiser, job.objective)
-        advance = compiled(("first order", self._key, job.objective.key), function, state, *args)
+        per_lane = (chunk.view, chunk.settings, chunk.first_block[lanes], chunk.block_count[lanes])
+        args = jax.device_put((*per_lane, chunk.all_blocks, job.captured, chunk.term_arrays, self._tol, steps))
+        function = partial(_first_order_steps, self._optimiser, job.objective, chunk.terms)
+        advance = compiled(("first order", self._key, job.objective.key, chunk.terms.key), function, state, *args)
         return lambda state, _: advance(state, *args)
 
     outcome = staticmethod(first_order.outcome)
 
 
-def _first_order_steps(optimiser: Any, objective: Objective, state: Any, *args: Any) -> first_order.State:
-    *per_lane, blocks, captured, tol, steps = args
+def _first_order_steps(optimiser: Any, objective: Objective, terms: Terms, state: Any, *args: Any) -> first_order.State:
+    *per_lane, blocks, captured, term_arrays, tol, steps = args
 
-    def step(state: first_order.State, view: Any, first: jax.Array, count: jax.Array) -> first_order.State:
+    def step(state: Any, view: Any, settings: Any, first: jax.Array, count: jax.Array) -> first_order.State:
         size = len(state.trial)
 
-        def total(quantity: Callable[..., jax.Array], length: int) -> jax.Array:
+        def total(quantity: str, length: int, *at: jax.Array) -> jax.Array:
             def add(i: jax.Array, sums: jax.Array) -> jax.Array:
-                return sums + quantity(view, trees.take(blocks, first + jnp.minimum(i, count - 1)), captured)
+                block = trees.take(blocks, first + jnp.minimum(i, count - 1))
+                return sums + getattr(objective, quantity)(*at, view, block, captured)
 
-            sums: jax.Array = lax.fori_loop(0, count, add, jnp.zeros(length))
-            return sums
+            added = getattr(terms, quantity)(*at, view, settings, term_arrays) if terms.terms else jnp.zeros(length)
+            return lax.fori_loop(0, count, add, added)
 
         surface = first_order.Surface(
-            lambda point: unpack(total(partial(objective.first_order, point), 2 + size), size),
-            lambda point, direction: total(partial(objective.information_product, point, direction), size),
+            lambda point: unpack(total("first_order", 2 + size, point), size),
+            lambda point, direction: total("information_product", size, point, direction),
         )
         return first_order.step(optimiser, state, surface, tol)
 
     def step_all(carry: tuple[Any, Any]) -> tuple[Any, Any]:
-        return carry[0] + 1, jax.vmap(step, (-1, 0, 0, 0), -1)(carry[1], *per_lane)
+        return carry[0] + 1, jax.vmap(step, (-1, 0, 0, 0, 0), -1)(carry[1], *per_lane)
 
     return lax.while_loop(lambda c: (c[0] < steps) & (c[1].stop == Stop.RUNNING).any(), step_all, (0, state))[1]
 

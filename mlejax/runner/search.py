@@ -21,7 +21,7 @@ class Search(NamedTuple):
 
     best: Attempts
     passed_over: np.ndarray
-    runs: Findings
+    runs: Attempts
     owner: np.ndarray
 
 
@@ -37,7 +37,7 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy) -> Search:
     pending = np.flatnonzero(wanted)
     runs, owner, passed_over = trees.take(best, pending), pending, np.zeros(len(starts), int)
     if not pending.size:
-        return Search(best, passed_over, runs.findings, owner)
+        return Search(best, passed_over, runs, owner)
 
     troubled, marks = pending, _landmarks(engine[pending], starts[pending], runs.findings, strategy)
     for numbers in waves:
@@ -61,7 +61,7 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy) -> Search:
         pending = pending[~_is_settled(best.findings, runs.findings, owner)[pending]]
         if not pending.size:
             break
-    return Search(best, passed_over, runs.findings, owner)
+    return Search(best, passed_over, runs, owner)
 
 
 def _may_be_lost(first: Attempts, strategy: Strategy) -> np.ndarray:

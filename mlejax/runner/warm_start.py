@@ -44,8 +44,7 @@ def warm_start(
 
     def solve_on_subsample(point: Any, stride: int, lanes: np.ndarray) -> newton.State:
         def advance(state: newton.State, running: np.ndarray) -> newton.State:
-            sums = np.asarray(chunk.sums("second_order", state.trial, running, stride))
-            return step(state, sums * (blocks / -(-blocks // stride))[:, None], roughly)
+            return step(state, chunk.sums("second_order", state.trial, running, stride), roughly)
 
         return iterate(advance, begin(point, lanes, _SUBSAMPLE_STEPS), 0, tick)
 

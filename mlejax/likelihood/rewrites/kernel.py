@@ -47,7 +47,7 @@ class Kernel:
     def prepare(self, args: Sequence[Any], weights: jax.Array) -> tuple[Any, ...]:
         """The data stage, done once. `weights` is 0 for padding."""
         values = self._values([*self.stored, *self.pairs.values()], args, {}, weights)
-        totals = [jnp.where(weights > 0, weights * values[statistic], 0.0).sum() for statistic in self.pairs.values()]
+        totals = [jnp.where(weights != 0, weights * values[statistic], 0.0).sum() for statistic in self.pairs.values()]
         return (*(values[expr] for expr in self.stored), *totals)
 
     def evaluate(
@@ -115,7 +115,7 @@ class Kernel:
             elif expr.op == "first":
                 values[expr] = jnp.where((operands[0][0] > 1e-100) & (operands[0][0] < 1e100), operands[0][0], 1.0)
             elif expr.op == "mean":
-                shares = weights * operands[1]
+                shares = jnp.abs(weights) * operands[1]
                 values[expr] = jnp.nan_to_num(jnp.where(shares > 0, shares * operands[0], 0.0).sum() / shares.sum())
             else:
                 values[expr] = compute(expr, *operands)

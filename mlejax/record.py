@@ -1,29 +1,54 @@
 """The arrays behind a result, and how they are made from a search."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mlejax import trees
 from mlejax.parameters.layout import Layout
+from mlejax.parameters.schema import Schema
 from mlejax.runner.search import Search, same_level
 from mlejax.status import Ending, Verdict
 from mlejax.verdicts.findings import Findings
 
 
 class Estimates(NamedTuple):
-    """Everything is on the natural scale, with the datasets on the first axis. `cov` is None if it was not wanted."""
+    """Everything is on the natural scale, with the datasets on the first axis.
+
+    `cov` is None if it was not wanted. Users see NaN in it for the elements that are `unknown`.
+    """
 
     values: np.ndarray
-    stderr: np.ndarray
     cov: Any
+    unknown: np.ndarray
     loglik: np.ndarray
+    nparams: np.ndarray
     steps: np.ndarray
     finishing: np.ndarray
     passed_over: np.ndarray
     ending: np.ndarray
     verdicts: np.ndarray
     ridge: np.ndarray
+
+    @property
+    def fixed(self) -> np.ndarray:
+        return self.verdicts == Verdict.FIXED
+
+    @property
+    def reached(self) -> np.ndarray:
+        """Whether the log-likelihood is at its supremum."""
+        return self.ending <= Ending.FLAT
+
+    def stderr(self) -> np.ndarray:
+        variances = np.nan if self.cov is None else np.where(self.unknown, np.nan, self.cov.diagonal(0, 1, 2))
+        return np.sqrt(np.where(self.fixed, 0.0, variances))
+
+    def shown_cov(self) -> Any:
+        if self.cov is None or not self.unknown.any():
+            return self.cov
+        cov = np.where(self.unknown[:, :, None] | self.unknown[:, None, :], np.nan, self.cov)
+        return np.where(self.fixed[:, :, None] | self.fixed[:, None, :], 0.0, cov)
 
 
 class Optima(NamedTuple):
@@ -36,14 +61,53 @@ class Optima(NamedTuple):
     runs: np.ndarray
 
 
+class Recipe(NamedTuple):
+    """What a result's numbers mean. `cov` names the kind of covariance."""
+
+    cov: str | None
+    sampling_weights: bool
+    missing: str
+
+
+class Record(NamedTuple):
+    """All that a result shows, and all that is saved.
+
+    `limits` has shape [datasets, 2, elements], and `rows` is from `row_signatures`. `faults` says why a dataset is
+    invalid, and `notes` why one has no covariance.
+    """
+
+    schema: Schema
+    recipe: Recipe
+    estimates: Estimates
+    limits: np.ndarray
+    nobs: np.ndarray
+    rows: np.ndarray
+    searched: np.ndarray
+    optima: Optima
+    faults: Mapping[int, str]
+    notes: Mapping[int, str]
+
+    def one(self, dataset: int) -> "Record":
+        only = slice(dataset, dataset + 1)
+        optima = trees.take(self.optima, slice(*np.searchsorted(self.optima.dataset, [dataset, dataset + 1])))
+        return Record(
+            self.schema,
+            self.recipe,
+            *trees.take((self.estimates, self.limits, self.nobs, self.rows, self.searched), only),
+            optima._replace(dataset=optima.dataset - dataset),
+            *({0: texts[dataset]} if dataset in texts else {} for texts in (self.faults, self.notes)),
+        )
+
+
 def invalid_estimates(count: int, layout: Layout, with_cov: bool) -> Estimates:
     """What a dataset has until it is fitted."""
     shape = (count, layout.schema.elements)
     return Estimates(
         values=np.full(shape, np.nan),
-        stderr=np.full(shape, np.nan),
-        cov=np.full((*shape, shape[1]), np.nan) if with_cov else None,
+        cov=np.zeros((*shape, shape[1])) if with_cov else None,
+        unknown=np.full(shape, ~layout.fixed),
         loglik=np.full(count, np.nan),
+        nparams=np.full(count, layout.size),
         steps=np.zeros(count, np.int64),
         finishing=np.zeros(count, np.int32),
         passed_over=np.zeros(count, np.int32),
@@ -56,17 +120,14 @@ def invalid_estimates(count: int, layout: Layout, with_cov: bool) -> Estimates:
 def estimates_of(layout: Layout, given: np.ndarray, result: Search, with_cov: bool) -> Estimates:
     found = result.best.findings
     invalid = found.ending == Ending.INVALID
-    values = np.where(invalid[:, None], np.nan, _values(layout, given, found))
-    cov, stderr = None, np.where(layout.fixed, 0.0, np.full(values.shape, np.nan))
     if with_cov:
-        cov = np.where(found.unknown[:, :, None] | found.unknown[:, None, :], np.nan, found.covariance)
-        cov[:, layout.fixed] = cov[:, :, layout.fixed] = 0.0
-        stderr = np.sqrt(cov.diagonal(0, 1, 2))
+        found.covariance[:, layout.fixed] = found.covariance[:, :, layout.fixed] = 0.0
     return Estimates(
-        values=values,
-        stderr=stderr,
-        cov=cov,
+        values=np.where(invalid[:, None], np.nan, _values(layout, given, found)),
+        cov=found.covariance if with_cov else None,
+        unknown=found.unknown & ~layout.fixed,
         loglik=np.where(invalid, np.nan, found.value),
+        nparams=np.full(len(invalid), layout.size),
         steps=found.steps,
         finishing=result.best.finishing,
         passed_over=result.passed_over,
@@ -80,9 +141,10 @@ def estimates_of(layout: Layout, given: np.ndarray, result: Search, with_cov: bo
 
 def optima_of(layout: Layout, given: np.ndarray, result: Search) -> Optima:
     """Two runs found the same maximum if they are level, and within a tenth of a standard error where there is one."""
-    reached = np.flatnonzero(result.runs.ending <= Ending.FLAT)
-    order = reached[np.lexsort((-result.runs.value[reached], result.owner[reached]))]
-    runs, owner = trees.take(result.runs, order), result.owner[order]
+    runs = result.runs.findings
+    reached = np.flatnonzero(runs.ending <= Ending.FLAT)
+    order = reached[np.lexsort((-runs.value[reached], result.owner[reached]))]
+    runs, owner = trees.take(runs, order), result.owner[order]
     values = _values(layout, given[owner], runs)
     reach = 1e-3 * (np.abs(values) + np.abs(values).mean(1, keepdims=True))
     if runs.covariance.size:

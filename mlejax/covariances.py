@@ -1,0 +1,43 @@
+"""How users ask for a covariance."""
+
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+ROBUST = ("sandwich", "cluster", "hac")
+_BY_NAME = ("observed", "expected", "opg", "sandwich")
+
+
+@dataclass(frozen=True, eq=False)
+class Cluster:
+    labels: Any
+
+
+@dataclass(frozen=True)
+class Hac:
+    lags: int
+
+
+def cluster(labels: Any) -> Cluster:
+    """The sandwich for rows that depend on each other within G clusters, with the factor G / (G - 1).
+
+    `labels` is the name of a column, or has a label for each row as it was given.
+    """
+    return Cluster(labels)
+
+
+def hac(lags: int) -> Hac:
+    """Newey and West's sandwich for rows in the order of time, with Bartlett weights out to `lags`."""
+    if isinstance(lags, bool) or not isinstance(lags, numbers.Integral) or lags < 0:
+        raise ValueError(f"ml.hac needs a whole number of lags from 0, not {lags!r}.")
+    return Hac(int(lags))
+
+
+def name_of(kind: Any) -> str | None:
+    if isinstance(kind, Cluster | Hac):
+        return type(kind).__name__.lower()
+    if kind is None or (isinstance(kind, str) and kind in _BY_NAME):
+        return kind
+    raise ValueError(
+        f"cov= must be one of {', '.join(map(repr, _BY_NAME))}, ml.cluster(labels), ml.hac(lags) or None, not {kind!r}."
+    )

@@ -1,0 +1,52 @@
+"""Cheap digests that tell whether data have changed, and whether two fits used the same rows."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from mlejax import trees
+from mlejax.data.datasets import Datasets, places
+
+_WIDTH = 1024
+_BYTES_AT_ONCE = 2**20
+
+
+def _mixed(numbers: np.ndarray) -> np.ndarray:
+    """An odd 64-bit number for each, with no pattern to them."""
+    bits = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    return (bits ^ bits >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9) | np.uint64(1)
+
+
+_FACTORS = _mixed(np.arange(_WIDTH))
+
+
+def fingerprint(datasets: Datasets, reads: Sequence[int]) -> bytes:
+    """Of the columns that are read, and the weights. A cryptographic hash of them all would take longer than a fit."""
+    digest = hashlib.blake2b()
+    for source in [*(datasets.sources[i] for i in reads), *filter(None, [datasets.weights])]:
+        values = np.ma.getdata(source.column.values)
+        values = values[0] if values.strides[0] == 0 and len(values) else values
+        values = np.atleast_1d(values.T if values.flags.f_contiguous else values)
+        values = values.reshape(-1) if values.flags.c_contiguous else values
+        for span in trees.spans(len(values), max(1, _BYTES_AT_ONCE * len(values) // max(values.nbytes, 1))):
+            raw = np.ascontiguousarray(values[span]).reshape(-1).view(np.uint8)
+            whole = len(raw) - len(raw) % (8 * _WIDTH)
+            words = raw[:whole].view(np.uint64).reshape(-1, _WIDTH)
+            # Products carry bits only upward, so the high half, with the sign and exponent, is folded down first.
+            digest.update(np.einsum("ij,j->i", words ^ words >> np.uint64(32), _FACTORS).tobytes())
+            digest.update(raw[whole:].tobytes())
+    return digest.digest()
+
+
+def row_signatures(datasets: Datasets) -> np.ndarray:
+    """For each dataset, a digest of the rows that were dropped and of the weights. It is 0 if there were neither."""
+    if datasets.places is None and datasets.weights is None:
+        return np.zeros(datasets.count, np.uint64)
+    now = places(datasets.lengths)
+    before = now if datasets.places is None else datasets.places
+    weights, one = (
+        _mixed(datasets.weights_in_use().view(np.uint64).byteswap()),
+        _mixed(np.ones(1).view(np.uint64).byteswap()),
+    )
+    return datasets.totals(_mixed(before) * weights - _mixed(now) * one)

@@ -1,0 +1,118 @@
+"""Replace a record's observed covariance by another kind."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from mlejax.covariances import ROBUST, Cluster, Hac, name_of
+from mlejax.data.clusters import with_clusters
+from mlejax.inference.expected import expected_information
+from mlejax.inference.fitted import Fitted, Site, square_root
+from mlejax.inference.sandwich import score_variances
+from mlejax.problem import Problem
+from mlejax.record import Record
+from mlejax.runner.rows import RowFunction, map_rows
+
+_SINGULAR = 1e-12
+_NEGLIGIBLE = 1e-4
+_NOT_FINITE = "The score of some row is not finite at the estimates. Run model.check(data) to see which."
+
+
+def ready_for(problem: Problem, kind: Any) -> Problem:
+    """The problem with any cluster labels attached. It raises if the covariance does not apply to it."""
+    name, formula = name_of(kind), problem.definition.formula
+    if problem.sampled and name not in (*ROBUST, None):
+        raise ValueError(f'With sampling_weights=, cov={name!r} would be wrong. Use "sandwich", ml.cluster or ml.hac.')
+    if name in ("opg", *ROBUST) and formula.joint and problem.parts[0].traced.terms is None:
+        raise ValueError(
+            f"The {name} covariance needs the score of each observation, but this model's log-likelihood is a single "
+            "number. Return the vector of its terms instead of their sum."
+        )
+    if name == "expected" and formula.fisher is None and formula.sample is None:
+        raise ValueError('cov="expected" needs a model with sample= or fisher=.')
+    if isinstance(kind, Hac) and problem.parts[0].datasets.has_counts:
+        raise ValueError("ml.hac needs rows in the order of time, and rows with counts from weights= have none.")
+    if not isinstance(kind, Cluster):
+        return problem
+    index = None if problem.collection is None else problem.collection.index
+    parts = [
+        part._replace(datasets=with_clusters(part.datasets, kind.labels, index, part.traced.terms))
+        for part in problem.parts
+    ]
+    return problem._replace(parts=parts)
+
+
+def with_covariance(record: Record, fitted: Fitted, kind: Any) -> tuple[Record, Fitted]:
+    """`fitted` must be `ready_for` the kind."""
+    name, observed = name_of(kind), fitted.estimates
+    cov, unknown, notes = observed.cov if name else None, observed.unknown, {}
+    if name not in ("observed", None) or (name and cov is None):
+        cov, unknown = np.zeros((*unknown.shape, unknown.shape[1])), unknown.copy()
+        for where, site in fitted.sites(~(unknown | observed.fixed).all(1)):
+            cov[where], reasons = _covariance(site, kind)
+            for run in np.flatnonzero(~np.isfinite(cov[where]).all((1, 2))).tolist():
+                unknown[where[run]], cov[where[run]] = ~observed.fixed[where[run]], 0.0
+                notes[int(where[run])] = reasons.get(run, _NOT_FINITE)
+    estimates, recipe = record.estimates._replace(cov=cov, unknown=unknown), record.recipe._replace(cov=name)
+    fitted = replace(fitted, options=replace(fitted.options, cov=kind))
+    return record._replace(estimates=estimates, recipe=recipe, notes=notes), fitted
+
+
+def _covariance(site: Site, kind: Any) -> tuple[np.ndarray, dict[int, str]]:
+    if kind == "observed":
+        return site.bread, {}
+    root = square_root(site.bread)
+    if kind == "expected":
+        middle, notes = expected_information(site, site.values, root), {}
+    else:
+        middle, notes = score_variances(site, root, kind)
+        for run in np.flatnonzero(_has_a_measurement(site)).tolist():
+            middle[run] = np.nan
+            notes[run] = "The extra term is not linear, so it has a variance that the rows' scores cannot show."
+    if kind in ("expected", "opg"):
+        live = root.any(1)
+        # The rows say next to nothing along a direction that ends on a bound or at infinity, so it is taken as given.
+        if (irregular := site.estimates.unknown.any(1) & np.isfinite(middle).all((1, 2))).any():
+            sizes, vectors = np.linalg.eigh(middle[irregular])
+            root[irregular], middle[irregular] = root[irregular] @ vectors, vectors.mT @ middle[irregular] @ vectors
+            live[irregular] = np.abs(sizes) > _NEGLIGIBLE
+        middle, singular = invert_where_live(middle, live)
+        notes |= dict.fromkeys(np.flatnonzero(singular).tolist(), f"The {kind} information is not positive definite.")
+    cov = root @ middle @ root.mT
+    return (cov + cov.mT) / 2, notes
+
+
+def invert_where_live(matrices: np.ndarray, live: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverses within the `live` rows and columns, and which are NaN because they are not positive definite."""
+    finite, both = np.isfinite(matrices).all((1, 2)), live[:, :, None] & live[:, None, :]
+    filled = np.where(both & finite[:, None, None], matrices, np.eye(live.shape[1]))
+    units = np.sqrt(np.maximum(np.abs(filled.diagonal(0, 1, 2)), 1e-300))
+    outer = units[:, :, None] * units[:, None, :]
+    eigenvalues, vectors = np.linalg.eigh(filled / outer)
+    singular = ~(eigenvalues > _SINGULAR).all(1)
+    inverses = np.where(both, vectors / eigenvalues[:, None, :] @ vectors.mT / outer, 0.0)
+    return np.where((singular | ~finite)[:, None, None], np.nan, inverses), singular
+
+
+def _has_a_measurement(site: Site) -> np.ndarray:
+    """A linear extra term, such as minus an extended fit's yield, adds nothing to the variance of the score."""
+    density, reads, captured, _ = site.part.traced
+    measured = np.zeros(len(site), bool)
+    if (extra := density.extra) is None:
+        return measured
+
+    def is_curved(values: jax.Array, captured: Any, _: jax.Array, *row: Any) -> jax.Array:
+        def term(v: jax.Array) -> tuple[jax.Array, Any]:
+            return extra(*site.layout.schema.split(v), *row, *captured)[0], ()
+
+        return density.mode.second_order(term, values)[3].any()
+
+    task = RowFunction(("curved", density), is_curved, reads, captured, site.layout.schema.elements**2)
+    filled = np.flatnonzero(site.part.datasets.lengths[site.dataset])
+    first_rows = site.part.datasets.rows(site.part.datasets.offsets[site.dataset[filled]])
+    datasets = site.part.datasets.rebuilt(site.dataset[filled], first_rows, np.ones(len(filled), int))
+    for rows in map_rows(task, datasets, np.arange(len(filled)), site.values[filled]) if filled.size else ():
+        measured[filled[rows.owner]] = rows.results
+    return measured

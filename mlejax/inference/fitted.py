@@ -1,0 +1,158 @@
+"""What a result keeps of its model and data, and the refits that inference is made of."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from mlejax import limits, trees
+from mlejax.data.datasets import Datasets
+from mlejax.data.digests import fingerprint
+from mlejax.fitting import Solution
+from mlejax.likelihood.tracing import Formula, Traced
+from mlejax.options import Options
+from mlejax.parameters.layout import Layout
+from mlejax.parameters.starts import Starts
+from mlejax.problem import Part, Problem, count_observations
+from mlejax.record import Estimates
+from mlejax.runner import draws
+from mlejax.runner.attempts import Strategy, attempt
+from mlejax.runner.engine import Engine
+from mlejax.runner.threads import Session
+from mlejax.status import Verdict
+from mlejax.verdicts.findings import Findings
+
+_SLICE_BYTES = 2**26
+_SINGULAR = 1e-14
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """Some of a problem's datasets, which are its `members`, at their estimates. These have the observed covariance."""
+
+    problem: Problem
+    options: Options
+    fingerprints: tuple[bytes, ...]
+    members: np.ndarray
+    point: np.ndarray
+    value: np.ndarray
+    estimates: Estimates
+
+    @classmethod
+    def of(cls, problem: Problem, options: Options, solution: Solution) -> "Fitted":
+        record, point, value = solution
+        return cls(problem, options, _fingerprints(problem), np.arange(len(point)), point, value, record.estimates)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __getitem__(self, index: Any) -> Any:
+        by_member = {name: getattr(self, name) for name in ("members", "point", "value", "estimates")}
+        return replace(self, **trees.take(by_member, index))
+
+    @property
+    def layout(self) -> Layout:
+        return self.problem.starts.layout
+
+    @property
+    def formula(self) -> Formula:
+        return self.problem.definition.formula
+
+    @property
+    def given(self) -> np.ndarray:
+        return self.problem.starts.given[self.members]
+
+    @property
+    def start(self) -> np.ndarray:
+        return self.problem.starts.point[self.members]
+
+    @property
+    def values(self) -> np.ndarray:
+        """The estimates, with any that is on a bound just short of it, where derivatives exist."""
+        return self.layout.constrain(self.point, self.given)
+
+    def on(self, problem: Problem) -> "Fitted":
+        return replace(self, problem=problem)
+
+    def unchanged(self) -> "Fitted":
+        if _fingerprints(self.problem) != self.fingerprints:
+            raise ValueError("The data have been changed since this fit, which kept no copy of them. Fit again.")
+        return self
+
+    def sites(self, wanted: Any = True, runs: int = 1) -> Iterator[tuple[np.ndarray, "Site"]]:
+        """The wanted datasets in slices that share one trace, with their positions. Each will have so many runs."""
+        most = max(1, _SLICE_BYTES // (runs * 8 * (40 + 6 * self.layout.schema.elements**2)))
+        with Session(self.options.progress) as session:
+            for part in self.problem.parts:
+                dataset = np.searchsorted(part.members, self.members)
+                chosen = np.flatnonzero(wanted & (part.members.take(dataset, mode="clip") == self.members))
+                for span in trees.spans(len(chosen), most):
+                    some = self[chosen[span]]
+                    yield chosen[span], Site(*(getattr(some, field.name) for field in fields(Fitted)), part, session)
+
+
+@dataclass(frozen=True)
+class Site(Fitted):
+    part: Part
+    session: Session
+
+    @property
+    def dataset(self) -> np.ndarray:
+        """The positions of the members in the part."""
+        return np.searchsorted(self.part.members, self.members)
+
+    @property
+    def strategy(self) -> Strategy:
+        """For refits that begin near the estimates."""
+        return Options(seed=self.options.seed, rewrite=self.options.rewrite).strategy(self.layout.size)
+
+    def engine(self, runs: int = 1) -> Engine:
+        """One run for each member, planned for so many."""
+        limits.check_hessian(self.layout.size)
+        job = self.problem.job(self.part, self.session, runs, rewrite=self.options.rewrite)
+        return Engine(job, self.dataset, self.options.tol)
+
+    def refit(self, engine: Engine, starts: np.ndarray, safe: np.ndarray) -> Findings:
+        """A start that is not finite retreats toward one that is `safe`."""
+        return attempt(engine, starts, self.strategy, partial(draws.retreats, starts, safe)).findings
+
+    def resumed(self, found: Findings | None = None) -> np.ndarray:
+        """Starts for nearby problems. What has run to a bound or to infinity begins afresh, or it might stay there."""
+        point, verdicts = (self.point, self.estimates.verdicts) if found is None else (found.point, found.verdicts)
+        astray = (verdicts == Verdict.DIVERGING) | (verdicts == Verdict.AT_BOUND)
+        return np.where(self.layout.coordinates_behind(astray), self.start, point) if astray.any() else point
+
+    @cached_property
+    def bread(self) -> np.ndarray:
+        """The inverse information on the natural scale."""
+        inverse = self.estimates.cov
+        if inverse is None:
+            inverse = self.refit(self.engine(), self.point, self.start).covariance
+        return np.where(self.layout.fixed[:, None] | self.layout.fixed | ~np.isfinite(inverse), 0.0, inverse)
+
+    def without_covariance(self) -> "Site":
+        return replace(self, estimates=self.estimates._replace(cov=None))
+
+    def problem_on(self, datasets: Datasets, traced: Traced, starts: np.ndarray) -> Problem:
+        """The same model on other data, with a dataset for each member."""
+        nobs = count_observations(self.problem.definition, datasets, traced)
+        part = Part(np.arange(len(self)), datasets, traced, nobs)
+        limits = self.problem.starts.limits[self.members]
+        return self.problem._replace(
+            parts=[part], starts=Starts(self.layout, starts, self.given, limits, {}), faults={}, collection=None
+        )
+
+
+def square_root(covariances: np.ndarray) -> np.ndarray:
+    """R with R R' equal to each covariance. A direction without variance is a column of zeros."""
+    deviations = np.sqrt(np.maximum(covariances.diagonal(0, 1, 2), 0.0))
+    units = np.where(deviations > 0, deviations, 1.0)
+    eigenvalues, vectors = np.linalg.eigh(np.nan_to_num(covariances / units[:, :, None] / units[:, None, :]))
+    sizes = np.sqrt(np.where(eigenvalues > _SINGULAR * covariances.shape[1], eigenvalues, 0.0))
+    return deviations[:, :, None] * vectors * sizes[:, None, :]
+
+
+def _fingerprints(problem: Problem) -> tuple[bytes, ...]:
+    return tuple(fingerprint(part.datasets, part.traced.reads) for part in problem.parts)

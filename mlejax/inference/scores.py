@@ -1,0 +1,57 @@
+"""Each row's log-density and score, a piece at a time, so that memory does not grow with the rows."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mlejax.inference.fitted import Site
+from mlejax.likelihood.differentiation import FORWARD
+from mlejax.runner.rows import RowFunction, map_rows
+
+
+class Piece(NamedTuple):
+    """Consecutive rows of one dataset, or terms of a joint model."""
+
+    owner: int
+    places: slice
+    scores: np.ndarray
+
+
+def log_densities(site: Site, values: np.ndarray) -> np.ndarray:
+    """For every row of every member, end to end. For a joint model, a row of terms for each member."""
+    density, reads, captured, _ = site.part.traced
+
+    def of_row(values: jax.Array, captured: Any, _: jax.Array, *row: Any) -> jax.Array:
+        return density.corrected_terms(*site.layout.schema.split(values), *row, *captured)[0]
+
+    task = RowFunction(("log-density", density), of_row, reads, captured, density.cost.widest)
+    return np.concatenate([rows.results for rows in map_rows(task, site.part.datasets, site.dataset, values)])
+
+
+def scores_along(site: Site, directions: np.ndarray, guarded: bool = False) -> Iterator[tuple[int, Iterator[Piece]]]:
+    """For each member, its rows' scores along the columns of `directions`, which are on the natural scale."""
+    return itertools.groupby(_pieces(site, directions, guarded), lambda piece: piece.owner)
+
+
+def _pieces(site: Site, directions: np.ndarray, guarded: bool) -> Iterator[Piece]:
+    density, reads, captured, terms = site.part.traced
+    graph, mode = (density.guarded_terms, FORWARD) if guarded else (density.corrected_terms, density.mode)
+    size = directions.shape[2]
+    forward = mode.forward_gradient or (terms is not None and mode.forward_hessian)
+    differentiate: Any = jax.jacfwd if forward else jax.jacrev
+
+    def of_row(own: Any, captured: Any, _: jax.Array, *row: Any) -> jax.Array:
+        values, directions = own
+        scores = differentiate(lambda v: graph(*site.layout.schema.split(v), *row, *captured)[0])(values)
+        return jnp.where(directions.any(1), scores, 0.0) @ directions
+
+    width = density.cost.widest * (size if forward else 1) + size * (terms or 1)
+    task = RowFunction(("scores", density, guarded), of_row, reads, captured, width)
+    for owner, place, scores in map_rows(task, site.part.datasets, site.dataset, (site.values, directions)):
+        for begin, end in itertools.pairwise([*np.flatnonzero(np.diff(owner, prepend=-1)).tolist(), len(owner)]):
+            places = slice(0, terms) if terms is not None else slice(place[begin], place[end - 1] + 1)
+            yield Piece(int(owner[begin]), places, scores[begin:end].reshape(-1, size))

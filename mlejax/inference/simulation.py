@@ -1,0 +1,78 @@
+"""Draw new responses from a fitted model. A draw depends on the seed, its replicate and its row alone."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mlejax import limits, trees
+from mlejax.data.datasets import Datasets, source_of
+from mlejax.inference.fitted import Site
+from mlejax.likelihood.sampling import Sampler, trace_sampler
+from mlejax.likelihood.tracing import Traced, trace_density
+from mlejax.runner.rows import RowFunction, map_rows
+
+
+class Simulation(NamedTuple):
+    sampler: Sampler
+
+    @classmethod
+    def of(cls, site: Site, purpose: str) -> "Simulation":
+        datasets, traced = site.part.datasets, site.part.traced
+        if site.problem.sampled:
+            raise ValueError(f"{purpose} simulates from the model, which says nothing of sampling_weights=.")
+        if datasets.observations()[site.dataset].max() > limits.MOST_SIMULATED_ROWS:
+            raise ValueError(f"{purpose} is limited to {limits.MOST_SIMULATED_ROWS:,} rows, with counts expanded.")
+        sampler = trace_sampler(site.formula, site.layout.schema, datasets, purpose)
+        now = trace_density(site.formula, site.layout.schema, datasets)
+        same = now.density.as_written.key == traced.density.as_written.key
+        if not (
+            same
+            and all(
+                np.asarray(a).tobytes() == np.asarray(b).tobytes()
+                for a, b in zip(now.captured, traced.captured, strict=True)
+            )
+        ):
+            raise ValueError(f"{purpose} runs the model's functions, and what they read has changed. Fit again.")
+        return cls(sampler)
+
+    def columns(self, site: Site, values: np.ndarray, number: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+        """What is drawn for the `expanded` datasets of the members, by the name of its column."""
+        (graph, reads, captured, writes), datasets = self.sampler, expanded(site)
+
+        def of_row(own: Any, captured: Any, place: jax.Array, *row: Any) -> list[jax.Array]:
+            values, seeds = own
+            return graph(*site.layout.schema.split(values), *row, jnp.append(seeds, place), *captured)
+
+        task = RowFunction(("sample", graph.key), of_row, reads, captured, 8 * max(node.size for node in graph.nodes))
+        own = values, np.column_stack([np.full(len(site), seed), number])
+        drawn = trees.concatenate([rows.results for rows in map_rows(task, datasets, np.arange(len(site)), own)])
+        return {datasets.sources[i].column.name: column for i, column in zip(writes, drawn, strict=True)}
+
+    def draw(self, site: Site, values: np.ndarray, number: np.ndarray, seed: int) -> tuple[Datasets, Traced]:
+        return with_columns(site, self.columns(site, values, number, seed))
+
+
+def expanded(site: Site) -> Datasets:
+    """The members' datasets, with each row repeated as often as it counts."""
+    datasets, members = site.part.datasets, site.dataset
+    rows = datasets.rows_of_all(members)
+    if datasets.weights is not None:
+        rows = np.repeat(rows, datasets.weights.take(members, rows).astype(int))
+    return replace(datasets, weights=None).rebuilt(members, rows, datasets.observations()[members])
+
+
+def with_columns(site: Site, columns: dict[str, np.ndarray]) -> tuple[Datasets, Traced]:
+    datasets = expanded(site)
+    role: Any = "constant" if site.formula.joint else "rows"
+    sources = [
+        source_of(s.column.name, columns[s.column.name], role) if s.column.name in columns else s
+        for s in datasets.sources
+    ]
+    kinds = [[(source.column.dtype, source.role) for source in each] for each in (sources, datasets.sources)]
+    datasets = replace(datasets, sources=sources)
+    # A response that was held as whole numbers may be drawn as floats.
+    traced = site.part.traced if kinds[0] == kinds[1] else trace_density(site.formula, site.layout.schema, datasets)
+    return datasets, traced

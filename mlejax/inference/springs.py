@@ -1,0 +1,145 @@
+"""Points on a profile likelihood, found by pulling the profiled quantities toward a target with a stiff spring.
+
+Maximise loglik(theta) - |y(theta) - target|^2 / (2 slack^2). Wherever that ends, the other parameters are at their best
+given y, so the point is exactly on the profile, and the spring's force is the profile's slope there. This serves any
+element of any constrained parameter, and any function of them, with no start that can be infeasible.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mlejax import trees
+from mlejax.inference.delta import propagate
+from mlejax.inference.fitted import Site
+from mlejax.likelihood.quantities import Quantity
+from mlejax.likelihood.terms import Addend, Term
+from mlejax.runner.engine import Engine
+from mlejax.status import Ending, Verdict
+
+_LOOSE_TOL = 1e-8
+
+
+class Frame(NamedTuple):
+    """For each run, the profiled entries and their limits, and y = inverse(axes) (link(entries) - centre).
+
+    The link is the logarithm of the distance to a limit, or the logit between two. Where there are standard errors, y
+    is in units of them.
+    """
+
+    index: np.ndarray
+    lo: np.ndarray
+    hi: np.ndarray
+    centre: np.ndarray
+    axes: np.ndarray
+
+    def natural(self, y: np.ndarray) -> np.ndarray:
+        moved = self.centre + np.where(self.axes == 0, 0.0, self.axes * y[:, None, :]).sum(2)
+        has_lo, has_hi = np.isfinite(self.lo), np.isfinite(self.hi)
+        between = self.lo + (self.hi - self.lo) / (1 + np.exp(-moved))
+        return np.select(
+            [has_lo & has_hi, has_lo, has_hi], [between, self.lo + np.exp(moved), self.hi - np.exp(-moved)], moved
+        )
+
+    def whitened(self, entries: np.ndarray) -> np.ndarray:
+        return (np.linalg.inv(self.axes) @ (link(entries, self.lo, self.hi) - self.centre)[:, :, None])[:, :, 0]
+
+
+def link(entries: Any, lo: Any, hi: Any) -> Any:
+    xp = entries.__array_namespace__()
+    has_lo, has_hi = xp.isfinite(lo), xp.isfinite(hi)
+    logs = xp.log(xp.where(has_lo, entries - lo, 1.0)) - xp.log(xp.where(has_hi, hi - entries, 1.0))
+    return xp.where(has_lo | has_hi, logs, entries)
+
+
+def _spring(flat: jax.Array, setting: Any) -> jax.Array:
+    index, lo, hi, target, stiffness = setting
+    entries = jnp.where(jnp.arange(len(flat)) == index[:, None], flat, 0.0).sum(1)
+    return -(((stiffness * (link(entries, lo, hi) - target)).sum(1) ** 2).sum()) / 2
+
+
+class Pulled(NamedTuple):
+    """Where runs ended. `drop` is how far the profile is below the maximum, and `force` its gradient in y."""
+
+    y: np.ndarray
+    drop: np.ndarray
+    force: np.ndarray
+    values: np.ndarray
+    point: np.ndarray
+    resumed: np.ndarray
+    ending: np.ndarray
+
+    @property
+    def solved(self) -> np.ndarray:
+        return self.ending <= Ending.FLAT
+
+
+@dataclass(frozen=True)
+class Springs:
+    """Runs that each profile some entries of `quantity` or, without one, some elements of the parameters."""
+
+    site: Site
+    engine: Engine
+    quantity: Quantity | None
+    frame: Frame
+    regular: np.ndarray
+    """Whether the entries have standard errors."""
+    runaway: np.ndarray
+    """For each entry, 1 or -1 if its estimate is already at its upper or lower end, and otherwise 0."""
+
+    @classmethod
+    def on(cls, site: Site, quantity: Quantity | None, index: np.ndarray, repeats: int) -> "Springs":
+        """Each member has `repeats` runs for each row of `index`, which lists the entries profiled together."""
+        values, estimates, shape = site.values, site.estimates, (len(site), *index.shape)
+        began = site.layout.constrain(site.start, site.given)
+        if quantity is None:
+            lo, hi = site.problem.starts.limits[site.members][:, :, index].swapaxes(0, 1)
+            entries, began, doubtful = values[:, index], began[:, index], estimates.unknown[:, index]
+            cov = site.bread[:, index[:, :, None], index[:, None, :]]
+            on_limit = (estimates.values[:, index] == hi) * 1 - (estimates.values[:, index] == lo)
+            runaway = np.where(estimates.verdicts[:, index] == Verdict.DIVERGING, np.sign(entries - began), on_limit)
+        else:
+            lo, hi, runaway = np.full(shape, -np.inf), np.full(shape, np.inf), np.zeros(shape)
+            entries, slopes = (array[:, index] for array in quantity.linearised(values))
+            began = quantity.values(began)[:, index]
+            doubtful = ((slopes != 0) & estimates.unknown[:, None, None, :]).any(3)
+            cov = np.stack([propagate(np.nan_to_num(slopes[:, i]), site.bread) for i in range(len(index))], axis=1)
+
+        centre = link(entries, lo, hi)
+        stretch = np.where(np.isfinite(lo) | np.isfinite(hi), 1 / (entries - lo) + 1 / (hi - entries), 1.0)
+        cov = cov * stretch[..., :, None] * stretch[..., None, :]
+        regular = ~doubtful.any(2) & (np.linalg.slogdet(np.nan_to_num(cov))[0] > 0) & np.isfinite(cov).all((2, 3))
+        # Without a standard error, the distance from the start is the only scale at hand.
+        travelled = np.nan_to_num(np.abs(centre - link(began, lo, hi)), posinf=0.0) / 2
+        fallback = np.where(travelled > 1e-6 * np.abs(centre), travelled, np.maximum(np.abs(centre), 1.0) / 10)
+        usual = cov * (1 + 1e-9 * np.eye(index.shape[1]))
+        axes = np.linalg.cholesky(
+            np.where(regular[..., None, None], usual, np.eye(index.shape[1]) * fallback[..., None] ** 2)
+        )
+
+        def by_run(array: np.ndarray) -> np.ndarray:
+            return np.repeat(array.reshape(-1, *array.shape[2:]), repeats, axis=0)
+
+        owner = np.repeat(np.arange(len(site)), len(index) * repeats)
+        engine = site.engine(len(index) * repeats).loosened(_LOOSE_TOL)[owner]
+        frame = Frame(*map(by_run, (np.broadcast_to(index, shape), lo, hi, centre, axes)))
+        return cls(site.without_covariance()[owner], engine, quantity, frame, by_run(regular), by_run(runaway))
+
+    def __getitem__(self, runs: Any) -> "Springs":
+        per_run = trees.take((self.frame, self.regular, self.runaway), runs)
+        return Springs(self.site[runs], self.engine[runs], self.quantity, *per_run)
+
+    def pull(self, target: np.ndarray, slack: np.ndarray, starts: np.ndarray, safe: np.ndarray) -> Pulled:
+        site, frame, quantity = self.site, self.frame, self.quantity
+        linked = frame.centre + (frame.axes @ target[:, :, None])[:, :, 0]
+        setting = frame.index, frame.lo, frame.hi, linked, np.linalg.inv(frame.axes) / slack[:, None, None]
+        spring = Addend(Term(_spring, quantity and quantity.function), quantity.captured if quantity else (), setting)
+        found = site.refit(self.engine.plus(spring), starts, safe)
+        values = site.layout.constrain(found.point, site.given)
+        y = frame.whitened(np.take_along_axis(quantity.values(values) if quantity else values, frame.index, 1))
+        force = (target - y) / slack[:, None] ** 2
+        drop = site.value - found.value - (force * (target - y)).sum(1) / 2
+        return Pulled(y, drop, force, values, found.point, site.resumed(found), found.ending)

@@ -1,0 +1,63 @@
+"""Terms that depend on the parameters alone and are added to the log-likelihood: penalties, constraints, springs."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from mlejax.likelihood.density import Density
+from mlejax.likelihood.differentiation import USUAL, Mode
+from mlejax.likelihood.graph import Graph, call, variable
+from mlejax.likelihood.smoothing import smoothed
+from mlejax.likelihood.surface import Summand, Surface, View
+from mlejax.parameters.layout import Layout
+
+
+class Term(NamedTuple):
+    """`shape(function(parameters), setting)`. Without a function, `shape` gets all the elements, end to end."""
+
+    shape: Callable[[jax.Array, Any], jax.Array]
+    function: Density | None
+
+
+class Addend(NamedTuple):
+    """A term, the arrays that its function closes over, and its setting for each run."""
+
+    term: Term
+    captured: tuple[Any, ...]
+    setting: Any
+
+
+@dataclass(frozen=True)
+class Terms(Surface):
+    terms: tuple[Term, ...]
+    layout: Layout
+    mode: Mode
+
+    @classmethod
+    def of(cls, addends: tuple[Addend, ...], layout: Layout) -> "Terms":
+        terms = tuple(addend.term for addend in addends)
+        modes = [term.function.mode for term in terms if term.function]
+        return cls(terms, layout, next((mode for mode in modes if mode != USUAL), USUAL))
+
+    @property
+    def key(self) -> Hashable:
+        return self.terms, self.layout.key
+
+    def summands(self, u: jax.Array, view: View, data: Any, captured: Any, order: int) -> Iterator[Summand]:
+        def of(term: Term, setting: Any, arrays: Any, v: jax.Array) -> tuple[jax.Array, jax.Array]:
+            leaves, function = self.leaves(v, view), term.function
+            if function is None:
+                value = term.shape(jnp.concatenate([leaf.ravel() for leaf in leaves]), setting)
+            elif view.smoothing is None:
+                value = term.shape(function.graph(*leaves, *arrays)[0], setting)
+            else:
+                shaped = call(lambda flat: term.shape(flat, setting), function.graph.outputs, variable((), u.dtype))
+                graph = Graph(function.graph.inputs, (shaped,))
+                value = smoothed(graph, function.parameters, [*leaves, *arrays], *view.smoothing)
+            return value, jnp.abs(value)
+
+        return (Summand(True, partial(of, *each)) for each in zip(self.terms, data, captured, strict=True))

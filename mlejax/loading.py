@@ -1,0 +1,21 @@
+"""Open a saved result."""
+
+import os
+from typing import Any
+
+from mlejax.model import Model
+from mlejax.results import storage
+from mlejax.results.fit import Fit, Fits
+from mlejax.results.state import State
+
+
+def load(path: str | os.PathLike[str], model: Model | None = None, data: Any = None, **options: Any) -> Fit | Fits:
+    """A result written by `save`. Its tables need nothing more. With a model and data, it is also given to `attach`.
+
+    Raises:
+        ValueError: The file is damaged, or is of a newer format.
+    """
+    record, many, keys = storage.read(path)
+    state = State(record, None, many)
+    result = Fits(state, keys) if many else Fit(state)
+    return result if model is None else result.attach(model, data, **options)

@@ -1,0 +1,55 @@
+"""Several models of the same data, side by side."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mlejax.inference.hypotheses import differences, require_likelihood
+from mlejax.results import tables
+from mlejax.results.state import State
+
+
+class Comparison(tables.Summarised):
+    """Each figure has an entry for each of `names`, in the order given, after any axis over the datasets.
+
+    Attributes:
+        loglik: The maximised log-likelihoods, with `nparams`, `aic` and `bic`.
+        delta_aic: How far each AIC is above the least.
+        weights: Akaike weights, which sum to 1.
+        best: The name with the least AIC, or None for a dataset on which the fits cannot be compared.
+    """
+
+    def __init__(self, states: Mapping[str, State]) -> None:
+        self.names, records = list(states), [state.record for state in states.values()]
+        self._state = state = next(iter(states.values()))
+        usable = np.ones(len(state.record.nobs), bool)
+        for record in records:
+            require_likelihood(record, "the AIC", robust_too=False)
+            for where, reason in differences(records[0], record):
+                if where.any() and not state.many:
+                    raise ValueError(reason)
+                usable &= ~where
+        loglik = np.where(usable[:, None], np.column_stack([record.estimates.loglik for record in records]), np.nan)
+        nparams = np.column_stack([record.estimates.nparams for record in records])
+        aic, bic = (cost * nparams - 2 * loglik for cost in (2, np.log(state.record.nobs)[:, None]))
+        delta = aic - aic.min(1, keepdims=True)
+        weights = np.exp(-delta / 2) / np.exp(-delta / 2).sum(1, keepdims=True)
+        self._figures = {
+            "loglik": loglik,
+            "nparams": nparams,
+            "aic": aic,
+            "bic": bic,
+            "delta_aic": delta,
+            "weight": weights,
+        }
+        self.loglik, self.nparams, self.aic, self.bic, self.delta_aic, self.weights = map(
+            state.shown, self._figures.values()
+        )
+        self.best = state.shown(np.where(usable, np.array(self.names, object)[np.nan_to_num(delta).argmin(1)], None))
+
+    def summary(self) -> tables.Summary:
+        return tables.table([], tables.long_columns(self._state.many, self.names, self._figures))
+
+    def to_frame(self, backend: str = "pandas") -> Any:
+        return tables.frame(tables.long_columns(self._state.many, self.names, self._figures), backend)

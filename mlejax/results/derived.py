@@ -1,0 +1,84 @@
+"""A function of the estimates, with its uncertainty."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mlejax import limits
+from mlejax.inference import resampling
+from mlejax.inference.delta import linearise, needs_the_model, propagate
+from mlejax.inference.wald import wald_interval
+from mlejax.likelihood.quantities import trace_quantity
+from mlejax.results import plots, profiles, tables
+from mlejax.results.resamples import Bootstrap
+from mlejax.results.state import State
+
+
+class Derived(tables.Summarised):
+    """`value` and `stderr` are shaped like the function's result, and `cov` is in the order of `names`.
+
+    A standard error is NaN if the function depends on a parameter that has none, unless it is a combination that is
+    identified though its parts are not.
+    """
+
+    def __init__(self, state: State, function: Callable[[Any], Any]) -> None:
+        estimates = state.record.estimates
+        self._state, self._quantity = state, trace_quantity(function, state.record.schema)
+        fitted = state.with_data("derive on an unidentified fit") if needs_the_model(estimates).any() else None
+        self._linearised = values, slopes, unknown = linearise(self._quantity, estimates, fitted)
+        variances = np.nan if estimates.cov is None else propagate(slopes, estimates.cov, diagonal=True)
+        self._stderr = np.sqrt(np.where(unknown, np.nan, variances))
+        self.value, self.stderr = self._tree(values), self._tree(self._stderr)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._quantity.schema.names)
+
+    @cached_property
+    def cov(self) -> Any:
+        (values, slopes, unknown), cov = self._linearised, self._state.record.estimates.cov
+        if cov is None:
+            return None
+        limits.check_results("This covariance", values.size * values.shape[1])
+        return self._state.shown(np.where(unknown[:, :, None] | unknown[:, None], np.nan, propagate(slopes, cov)))
+
+    @np.errstate(all="ignore")
+    def confint(self, level: float = 0.95, method: str = "wald") -> tuple[Any, Any]:
+        """Lower and upper limits, each shaped like `value`, by "wald", "profile" or "bootstrap"."""
+        lower, upper = self._limits(level, method)
+        return self._tree(lower), self._tree(upper)
+
+    def summary(self, level: float = 0.95) -> tables.Summary:
+        columns = self._columns(level)
+        return tables.table([], columns) if self._state.many else tables.estimate_table([], columns, level)
+
+    def to_frame(self, level: float = 0.95, backend: str = "pandas") -> Any:
+        return tables.frame(self._columns(level), backend)
+
+    def plot(self, x: Any = None, level: float = 0.95, method: str = "wald", ax: Any = None) -> Any:
+        """The values as a curve over `x`, with their band."""
+        with np.errstate(all="ignore"):
+            return plots.band(x, self._linearised.values, *self._limits(level, method), level, ax)
+
+    def _limits(self, level: float, method: str) -> tuple[np.ndarray, np.ndarray]:
+        if method == "wald":
+            infinite = np.full(self._stderr.shape, np.inf)
+            return wald_interval(self._linearised.values, self._stderr, -infinite, infinite, level)
+        if method == "profile":
+            return profiles.quantity_limits(self._state, self._quantity, level)
+        if method != "bootstrap":
+            raise ValueError(f'method must be "wald", "profile" or "bootstrap", not {method!r}.')
+        fitted = self._state.at_supremum("The bootstrap")
+        kind = resampling.default_kind(fitted)
+        replicates = Bootstrap.of(self._state, kind, resampling.bootstrap(fitted, 2000, kind, 0))
+        return replicates._through(self._quantity)._limits(level, "percentile")
+
+    def _columns(self, level: float) -> dict[str, Any]:
+        lower, upper = self._limits(level, "wald")
+        numbers = {"estimate": self._linearised.values, "stderr": self._stderr, "lower": lower, "upper": upper}
+        return tables.long_columns(self._state.many, self.names, numbers)
+
+    def _tree(self, flat: np.ndarray) -> Any:
+        return self._quantity.schema.unflatten(self._state.shown(flat))

@@ -1,0 +1,174 @@
+"""The fields that `Fit` and `Fits` share. On `Fits`, each has a leading axis over the datasets."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from mlejax.inference.wald import wald_interval
+from mlejax.record import Record
+from mlejax.results.state import State
+from mlejax.status import STATUS_OF, Ending, Verdict
+from mlejax.verdicts.messages import describe
+from mlejax.wording import counted
+
+STATUSES = np.array([STATUS_OF[ending] for ending in Ending], object)
+VERDICTS = np.array([verdict.name.lower() for verdict in Verdict], object)
+
+
+class Fields:
+    _state: State
+
+    def __init__(self, state: State) -> None:
+        self.__setstate__({"_state": state})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name in ("_state", "_keys")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        record = state["_state"].record
+        for array in jax.tree.leaves((record.estimates, record.limits, record.nobs, record.optima)):
+            array.flags.writeable = False
+        self.__dict__.update(state)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A {type(self).__name__} cannot be changed.")
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def _in_state(self, state: State) -> Self:
+        result = object.__new__(type(self))
+        result.__setstate__(self.__getstate__() | {"_state": state})
+        return result
+
+    @property
+    def _record(self) -> Record:
+        return self._state.record
+
+    def _shown(self, by_dataset: np.ndarray) -> Any:
+        return self._state.shown(by_dataset)
+
+    @property
+    def names(self) -> list[str]:
+        """The name of every element of the parameters, in the order declared."""
+        return list(self._record.schema.names)
+
+    @property
+    def params(self) -> Any:
+        """The estimates, shaped like the declared parameters."""
+        return self._tree(self._record.estimates.values)
+
+    @property
+    def stderr(self) -> Any:
+        """The standard errors, shaped like `params`. NaN where none applies, and 0 for a fixed parameter."""
+        return self._tree(self._stderr)
+
+    @property
+    def cov(self) -> Any:
+        """The asymptotic covariance in the order of `names`, or None after `cov=None`."""
+        return None if self._cov is None else self._shown(self._cov)
+
+    @property
+    def cov_kind(self) -> str | None:
+        """One of "observed", "expected", "opg", "sandwich", "cluster" and "hac", or None."""
+        return self._record.recipe.cov
+
+    @property
+    def loglik(self) -> Any:
+        """The maximised log-likelihood, with every constant."""
+        return self._shown(self._record.estimates.loglik)
+
+    @property
+    def nobs(self) -> Any:
+        """The number of observations: the rows used, or the sum of their weights. NaN if it is unknown."""
+        return self._shown(self._record.nobs)
+
+    @property
+    def nparams(self) -> Any:
+        """The number of free dimensions."""
+        return self._shown(self._record.estimates.nparams)
+
+    @property
+    def aic(self) -> Any:
+        """NaN with sampling weights, as is `bic`."""
+        return self._criterion(2.0)
+
+    @property
+    def bic(self) -> Any:
+        nobs = self._record.nobs
+        return self._criterion(np.log(np.where(nobs > 0, nobs, np.nan)))
+
+    @property
+    def steps(self) -> Any:
+        """The steps taken by the run that gave the result."""
+        return self._shown(self._record.estimates.steps)
+
+    @property
+    def status(self) -> Any:
+        """A `Status`."""
+        return self._shown(self._statuses)
+
+    @property
+    def converged(self) -> Any:
+        """Whether the status is `CONVERGED` or `BOUNDARY`."""
+        return self._shown(self._record.estimates.ending <= Ending.BOUNDARY)
+
+    @property
+    def verdicts(self) -> dict[str, Any]:
+        """For each name: "interior", "at_bound", "diverging", "unidentified", "kink" or "fixed"."""
+        words = VERDICTS[self._record.estimates.verdicts]
+        return {name: self._shown(words[:, i]) for i, name in enumerate(self._record.schema.names)}
+
+    @property
+    def message(self) -> Any:
+        """What happened, and what to try."""
+        return self._shown(self._messages)
+
+    def _interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        estimates, limits = self._record.estimates, self._record.limits
+        return wald_interval(estimates.values, self._stderr, limits[:, 0], limits[:, 1], level)
+
+    def _criterion(self, cost: Any) -> Any:
+        estimates, applies = self._record.estimates, not self._record.recipe.sampling_weights
+        return self._shown(np.where(applies, cost * estimates.nparams - 2 * estimates.loglik, np.nan))
+
+    def _tree(self, flat: np.ndarray) -> Any:
+        return self._record.schema.unflatten(self._shown(flat))
+
+    @cached_property
+    def _statuses(self) -> np.ndarray:
+        return read_only(STATUSES[self._record.estimates.ending])
+
+    @cached_property
+    def _stderr(self) -> np.ndarray:
+        return read_only(self._record.estimates.stderr())
+
+    @cached_property
+    def _cov(self) -> np.ndarray | None:
+        return None if self._record.estimates.cov is None else read_only(self._record.estimates.shown_cov())
+
+    @cached_property
+    def _messages(self) -> np.ndarray:
+        return read_only(np.array([_message(self._record, i) for i in range(len(self._record.nobs))], object))
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
+
+
+def _message(record: Record, dataset: int) -> str:
+    if dataset in record.faults:
+        return record.faults[dataset]
+    estimates = record.estimates
+    ending, steps = Ending(estimates.ending[dataset]), estimates.steps[dataset]
+    message = describe(ending, steps, record.schema.names, estimates.verdicts[dataset], estimates.ridge[dataset])
+    if finishing := estimates.finishing[dataset]:
+        message += f" The optimiser stopped short of the tolerance, and {counted(finishing, 'Newton step')} followed."
+    if passed_over := estimates.passed_over[dataset]:
+        message += (
+            f" Passed over: {counted(passed_over, 'higher run')} that ended on an unbounded spike or in rounding."
+        )
+    return f"{message} No covariance: {record.notes[dataset]}" if dataset in record.notes else message

@@ -1,0 +1,135 @@
+"""What can be asked of a result. On `Fits`, a call gives NaN for the datasets to which it does not apply."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from mlejax.covariances import Cluster
+from mlejax.inference import resampling
+from mlejax.inference.covariance import ready_for, with_covariance
+from mlejax.inference.hypotheses import wald
+from mlejax.likelihood.quantities import element
+from mlejax.results import profiles, storage
+from mlejax.results.derived import Derived
+from mlejax.results.fields import Fields
+from mlejax.results.hypotheses import HypothesisTest
+from mlejax.results.profiles import Contour, Profile, Surface, Target
+from mlejax.results.resamples import Bootstrap, Calibration
+from mlejax.results.state import State
+
+quietly = np.errstate(all="ignore")
+
+
+class Result(Fields):
+    @quietly
+    def with_cov(self, kind: Any) -> Self:
+        """The same fit with another covariance: "observed", "expected", "opg", "sandwich", `ml.cluster` or `ml.hac`."""
+        fitted = self._state.with_data("with_cov")
+        record, fitted = with_covariance(self._record, fitted.on(ready_for(fitted.problem, kind)), kind)
+        if record.notes and not self._state.many:
+            raise ValueError(record.notes[0])
+        return self._in_state(State(record, fitted, self._state.many))
+
+    @quietly
+    def confint(self, level: float = 0.95, method: str = "wald", names: Any = None) -> tuple[Any, Any]:
+        """Lower and upper confidence limits, each shaped like `params`. They respect the constraints.
+
+        Args:
+            level: The confidence level.
+            method: "wald", "profile" or "bootstrap". A profile interval that does not close ends exactly on the
+                parameter's bound, or at infinity. The bootstrap's is the percentile interval of `bootstrap()`.
+            names: Parameters or elements, if only some are wanted. The others get NaN.
+        """
+        chosen = self._positions(names, "names=")
+        if method == "wald":
+            limits = self._interval(level)
+        elif method == "profile":
+            limits = profiles.element_limits(self._state, chosen, level)
+        elif method == "bootstrap":
+            limits = self.bootstrap()._limits(level, "percentile")
+        else:
+            raise ValueError(f'method must be "wald", "profile" or "bootstrap", not {method!r}.')
+        wanted = np.isin(np.arange(self._record.schema.elements), chosen)
+        return self._tree(np.where(wanted, limits[0], np.nan)), self._tree(np.where(wanted, limits[1], np.nan))
+
+    @quietly
+    def derive(self, g: Callable[[Any], Any]) -> Derived:
+        """`g(params)`, which may be a number, an array or a pytree, with its standard errors by the delta method."""
+        return Derived(self._state, g)
+
+    @quietly
+    def wald_test(self, g: Any) -> HypothesisTest:
+        """Test that `g(params)` is 0. `g` may also be names that are 0, or a dict of names and their values."""
+        if not callable(g):
+            nulls = g if isinstance(g, Mapping) else dict.fromkeys([g] if isinstance(g, str) else g, 0.0)
+            chosen = [self._positions(name, "wald_test") for name in nulls]
+            values = np.concatenate([np.resize(v, len(each)) for v, each in zip(nulls.values(), chosen, strict=True)])
+            return self.wald_test(lambda params: element(params, np.concatenate(chosen)) - jnp.asarray(values, float))
+        if self._record.estimates.cov is None:
+            raise ValueError('A Wald test needs a covariance. Use with_cov("observed") first.')
+        return HypothesisTest.of("Wald", wald(self._record, Derived(self._state, g)._linearised), self._state)
+
+    @quietly
+    def profile(self, name: Target, level: float = 0.95, points: int = 41, values: Any = None) -> Profile:
+        """The profile likelihood of one element, or of a function of the parameters, with its interval.
+
+        The curve has so many `points`, reaching a little past the interval, unless `values` says where.
+        """
+        return profiles.profile(self._state, name, level, points, values)
+
+    @quietly
+    def contour(self, a: Target, b: Target, level: float = 0.95, points: int = 60) -> Contour:
+        """The edge of the joint profile-likelihood confidence region of two elements or functions."""
+        return profiles.contour(self._state, a, b, level, points)
+
+    @quietly
+    def surface(self, a: Target, b: Target, points: int = 25) -> Surface:
+        """The log-likelihood on a grid of two elements or functions, maximised over the other parameters."""
+        return profiles.surface(self._state, a, b, points)
+
+    @quietly
+    def bootstrap(self, n: int = 2000, kind: Any = None, seed: int = 0) -> Bootstrap:
+        """Refit `n` resampled datasets.
+
+        Args:
+            n: The number of replicates.
+            kind: "rows", "parametric" or `ml.cluster(labels)`. By default it is the clusters of a fit with a cluster
+                covariance, parametric for a joint model, and otherwise rows.
+            seed: The same seed gives the same replicates.
+        """
+        fitted = self._state.at_supremum("The bootstrap")
+        if isinstance(kind, Cluster):
+            fitted, kind = fitted.on(ready_for(fitted.problem, kind)), "clusters"
+        kind = kind or resampling.default_kind(fitted)
+        return Bootstrap.of(self._state, kind, resampling.bootstrap(fitted, n, kind, seed))
+
+    @quietly
+    def calibrate(self, n: int = 1000, level: float = 0.95, seed: int = 0) -> Calibration:
+        """Simulate `n` datasets from the fit and refit them, to see whether the asymptotics hold at this size."""
+        return Calibration(self._state, resampling.calibrate(self._state.at_supremum("calibrate"), n, seed), level)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the result, without its model and data, for `ml.load`. The file is replaced whole or not at all."""
+        storage.write(path, self._record, self._state.many, vars(self).get("_keys"))
+
+    @quietly
+    def attach(self, model: Any, data: Any, **options: Any) -> Self:
+        """A loaded or unpickled result with its model and data again, for the calls that need them.
+
+        `options` are those of the fit that describe the data, such as `by`, `weights` and `shared`.
+        """
+        return self._in_state(self._state._replace(fitted=model._restore(self._state, data, **options)))
+
+    def _positions(self, names: Any, asker: str) -> np.ndarray:
+        """Of the elements of these parameters or elements, or of all."""
+        schema = self._record.schema
+        if names is None:
+            return np.arange(schema.elements)
+        spans = {
+            leaf.name: range(span.start, span.stop) for leaf, span in zip(schema.leaves, schema.spans, strict=True)
+        }
+        names = [names] if isinstance(names, str) else names
+        return np.array([i for name in names for i in spans.get(name) or [schema.position(name, asker)]], int)

@@ -1,0 +1,51 @@
+"""What a result and the objects made from it have in common."""
+
+import inspect
+import itertools
+import traceback
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlejax.inference.fitted import Fitted
+from mlejax.record import Record
+from mlejax.status import FitWarning
+
+
+class State(NamedTuple):
+    """`fitted` is None for a result that was loaded or unpickled. `many` says that it is a batch."""
+
+    record: Record
+    fitted: Fitted | None
+    many: bool
+
+    def shown(self, by_dataset: np.ndarray) -> Any:
+        """For one fit, without the axis over the datasets."""
+        if self.many:
+            return by_dataset
+        return by_dataset[0] if by_dataset.ndim > 1 or by_dataset.dtype.kind == "f" else by_dataset.item(0)
+
+    def with_data(self, what: str) -> Fitted:
+        if self.fitted is None:
+            raise ValueError(
+                f"{what} needs the model and its data, which a saved or pickled result does not keep. Give them "
+                "again with .attach(model, data)."
+            )
+        return self.fitted.unchanged()
+
+    def at_supremum(self, what: str) -> Fitted:
+        """In a batch, the datasets that are not get NaN instead of an error."""
+        if not (self.many or self.record.estimates.reached[0]):
+            raise ValueError(f"{what} needs a fit that reached the supremum of its likelihood, and this one did not.")
+        return self.with_data(what)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return State, (self.record, None, self.many)
+
+
+def warn(message: str) -> None:
+    """At the line of the user's call."""
+    frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    own = itertools.takewhile(lambda module: module.partition(".")[0] in ("mlejax", "numpy"), frames)
+    warnings.warn(message, FitWarning, stacklevel=1 + len(list(own)))

@@ -1,0 +1,150 @@
+"""Results on disk: a NumPy .npz archive of plain arrays, with a JSON header. docs/saving.md describes the format."""
+
+import collections
+import datetime
+import decimal
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from mlejax.parameters.schema import Leaf, Schema
+from mlejax.record import Estimates, Optima, Recipe, Record
+from mlejax.status import Ending, Verdict
+
+FORMAT = 1
+_BY_DATASET = ("limits", "nobs", "rows", "searched")
+_FROM_TEXT: dict[str, Any] = {
+    "datetime": datetime.datetime.fromisoformat,
+    "date": datetime.date.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "Decimal": decimal.Decimal,
+    "UUID": uuid.UUID,
+}
+Keys = dict[str, np.ndarray] | None
+
+
+def write(path: str | os.PathLike[str], record: Record, many: bool, keys: Keys) -> None:
+    arrays = {name: getattr(record, name) for name in _BY_DATASET}
+    arrays |= {name: array for name, array in record.estimates._asdict().items() if array is not None}
+    arrays |= {f"optima.{name}": array for name, array in record.optima._asdict().items()}
+    columns = list((keys or {}).values())
+    arrays |= {f"key.{i}": column for i, column in enumerate(columns) if column.dtype.kind != "O"}
+    header = {
+        "mlejax": FORMAT,
+        "many": many,
+        "template": _encoded(record.schema.template),
+        "leaves": [[leaf.name, leaf.kind, leaf.shape, leaf.labels] for leaf in record.schema.leaves],
+        "recipe": record.recipe._asdict(),
+        "faults": list(record.faults.items()),
+        "notes": list(record.notes.items()),
+        "keys": list(keys or ()),
+        "labels": {i: _encoded(column.tolist()) for i, column in enumerate(columns) if column.dtype.kind == "O"},
+    }
+    arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+
+    target = Path(path).resolve()
+    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            if target.exists():
+                temporary.chmod(target.stat().st_mode)
+            np.savez(file, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[Record, bool, Keys]:
+    with open(path, "rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file) as archive:
+                header = json.loads(archive["header"].tobytes())
+                if header["mlejax"] <= FORMAT:
+                    return _decoded_result(header, dict(archive))
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            EOFError,
+            OSError,
+            RuntimeError,
+            LookupError,
+            TypeError,
+            ValueError,
+        ) as error:
+            raise ValueError(f"{os.fspath(path)} is damaged, or is not a result saved by mlejax ({error}).") from None
+    raise ValueError(
+        f"{os.fspath(path)} has format {header['mlejax']}, and this version of mlejax reads up to {FORMAT}. A newer "
+        "one saved it: upgrade mlejax."
+    )
+
+
+def _decoded_result(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple[Record, bool, Keys]:
+    leaves = tuple(
+        Leaf(name, kind, tuple(shape), tuple(axis and tuple(axis) for axis in labels))
+        for name, kind, shape, labels in header["leaves"]
+    )
+    schema, recipe = Schema(_decoded(header["template"]), leaves), Recipe(**header["recipe"])
+    estimates = Estimates(
+        **{name: None if name == "cov" and not recipe.cov else arrays[name] for name in Estimates._fields}
+    )
+    optima = Optima(*(arrays[f"optima.{name}"] for name in Optima._fields))
+    by_dataset = [arrays[name] for name in _BY_DATASET]
+    record = Record(schema, recipe, estimates, *by_dataset, optima, dict(header["faults"]), dict(header["notes"]))  # type: ignore[call-arg,arg-type]
+
+    def key(i: int) -> np.ndarray:
+        labels = header["labels"].get(str(i))
+        return arrays[f"key.{i}"] if labels is None else np.fromiter(_decoded(labels), object)
+
+    keys = {name: key(i) for i, name in enumerate(header["keys"])}
+    shape = (len(record.nobs), schema.elements)
+    lengths = {len(array) for array in jax.tree.leaves((estimates, by_dataset, list(keys.values())))}
+    in_range = np.isin(estimates.ending, list(Ending)).all() and np.isin(estimates.verdicts, list(Verdict)).all()
+    if lengths != {shape[0]} or estimates.values.shape != shape or not in_range:
+        raise ValueError("its arrays do not fit together")
+    return record, bool(header["many"]), keys or None
+
+
+def _encoded(thing: Any) -> Any:
+    """JSON for a template or for labels. A class of the user's becomes a named tuple, since no code is saved."""
+    thing = thing.item() if isinstance(thing, np.generic) else thing
+    if thing is None or isinstance(thing, str | int | float):
+        return thing
+    if isinstance(thing, list):
+        return list(map(_encoded, thing))
+    if isinstance(thing, dict):
+        return {"dict": [[_encoded(key), _encoded(value)] for key, value in thing.items()]}
+    if type(thing) is tuple:
+        return {"tuple": list(map(_encoded, thing))}
+    if isinstance(thing, bytes):
+        return {"bytes": thing.hex()}
+    for kind in type(thing).__mro__:
+        if kind.__name__ in _FROM_TEXT:
+            return {kind.__name__: str(thing)}
+    children = jax.tree.flatten_with_path(thing, is_leaf=lambda child: child is not thing)[0]
+    if children and not children[0][0]:
+        raise ValueError(f"A label or key of type {type(thing).__name__} cannot be saved. Convert it to text.")
+    fields = [[jax.tree_util.keystr(keys).lstrip("."), _encoded(child)] for keys, child in children]
+    return {"fields": fields}
+
+
+def _decoded(thing: Any) -> Any:
+    if isinstance(thing, list):
+        return list(map(_decoded, thing))
+    if not isinstance(thing, dict):
+        return thing
+    ((kind, content),) = thing.items()
+    if kind in ("dict", "tuple"):
+        return (dict if kind == "dict" else tuple)(_decoded(content))
+    if kind == "fields":
+        names, values = zip(*_decoded(content), strict=True) if content else ((), ())
+        return collections.namedtuple("Parameters", names, rename=True)(*values)
+    return bytes.fromhex(content) if kind == "bytes" else _FROM_TEXT[kind](content)
