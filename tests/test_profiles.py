@@ -67,8 +67,8 @@ def test_elements_of_a_simplex():
     counts = np.array([3, 0, 17, 20])
     model = ml.Model(lambda p, y: jnp.log(p[y]), ml.simplex(np.ones(4) / 4))
     lower, upper = fit_with_status("BOUNDARY", model, np.repeat(range(4), counts)).confint(method="profile")
+    binomial = scipy.stats.binom.logpmf
     for i, k in enumerate(counts):
-        binomial = scipy.stats.binom.logpmf
         expected = roots(lambda p, k=k: binomial(k, 40, k / 40) - binomial(k, 40, p), 1e-9, k / 40, 0.99) if k else None
         assert_allclose([lower[i], upper[i]], expected or [0, -np.expm1(-DROP / 40)], rtol=1e-4)
 
@@ -107,6 +107,12 @@ class TestOpenIntervals:
         half = brentq(lambda b: 20 * np.log(np.cosh(b / 2)) - DROP, 0, 5)
         assert_allclose([lower[0], upper[0], upper[1]], [-half, half, np.inf], rtol=1e-4)
         assert fit.loglik - models.logit.fit(data, fixed={"beta[1]": lower[1]}).loglik == pytest.approx(DROP, abs=1e-4)
+
+    def test_complete_separation(self):
+        x = np.linspace(-1, 1.2, 15)
+        fit = fit_with_status("DIVERGED", models.logit, {"x": models.design(x), "y": 1.0 * (x > 0.03)})
+        assert_allclose(fit.profile("beta[1]", points=3).upper, np.inf)
+        assert not np.isnan([side["beta"] for side in fit.confint(method="profile")]).any()
 
     def test_the_edge_of_a_support(self, rng):
         x = rng.uniform(0, 3, 50)

@@ -11,8 +11,6 @@ from jax.scipy import special, stats
 from numpy.testing import assert_allclose
 
 import mlejax as ml
-from mlejax.data.reading import Extras
-from mlejax.options import Options
 from mlejax.runner import plan
 from mlejax.runner.engine import Engine
 from mlejax.runner.threads import Session
@@ -45,9 +43,8 @@ def rewrite_even_small_work():
 
 def rewritten(logpdf, point, data):
     """The kernel, if there is one, and the value, score and information."""
-    problem = ml.Model(logpdf, point)._problem(data, Extras(WEIGHTS), Options())
-    layout, starts, given = problem.starts[:3]
-    job = problem.parts[0].job(layout, given, Session(), rewrite=True)
+    problem, _ = ml.Model(logpdf, point)._problem(data, {"weights": WEIGHTS})
+    job, starts = problem.job(problem.parts[0], Session(), rewrite=True), problem.starts.point
     at = Engine(job, np.arange(1), 1e-10).evaluate(starts)
     return job.objective.kernel, (at.value[0], at.score[0], at.information[0])
 

@@ -8,6 +8,7 @@ import pytest
 import scipy.optimize
 import scipy.stats
 from jax.scipy import stats
+from jax.scipy.special import gammaln
 from numpy.testing import assert_allclose
 
 import mlejax as ml
@@ -349,3 +350,34 @@ class TestScaleAndPrecision:
         fit = models.normal.fit(x)
         assert fit.params["mu"] == pytest.approx(x.mean(dtype=float), abs=1e-7)
         assert fit.params["sigma"] == pytest.approx(x.astype(float).std(), rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("logpmf", "datasets", "error"),
+    [
+        (lambda y, m, k: stats.nbinom.logpmf(y, k, k / (k + m)), 200, 1e-5),
+        (
+            lambda y, m, k: (
+                gammaln(y + k)
+                - gammaln(k)
+                - gammaln(y + 1)
+                + k * jnp.log(k)
+                + y * jnp.log(m)
+                - (y + k) * jnp.log(k + m)
+            ),
+            3000,
+            1e-3,
+        ),
+    ],
+)
+def test_every_dataset_at_the_poisson_limit_keeps_its_mean(logpmf, datasets, error):
+    """The second density cancels terms of the size of k log k, and has false maxima where that is large."""
+    y = np.random.default_rng(0).poisson(50, (datasets, 100))
+    model = ml.Model(lambda p, y: logpmf(y, p["mean"], p["size"]), {"mean": ml.positive(1.0), "size": ml.positive(1.0)})
+    with pytest.warns(ml.FitWarning):
+        fits = model.fit_many(y)
+    limit = y.var(1) < 0.999 * y.mean(1)
+    assert (fits.verdicts["size"][limit] == "diverging").all()
+    assert_allclose(fits.stderr["mean"][limit], np.sqrt(y.mean(1) / 100)[limit], rtol=3e-3)
+    poisson = scipy.stats.poisson.logpmf(y, y.mean(1, keepdims=True)).sum(1)
+    assert_allclose(fits.loglik[limit], poisson[limit], atol=error, rtol=0)

@@ -14,9 +14,13 @@ from mlejax.inference.springs import Pulled, Springs
 from mlejax.status import Ending
 
 _MOST_ROUNDS = 60
-_CLOSE = 1e-3
+_ROUGH_ROUNDS = 2
+_CLOSE = 3e-3
 _HIGHER = 1e-4
 """A point that is this much above the fit is a better maximum."""
+
+
+_NO_MAXIMUM = [Ending.SPIKE, Ending.ABANDONED, Ending.ROUNDING, Ending.INVALID]
 
 
 class Reach(enum.IntEnum):
@@ -67,14 +71,18 @@ def find_crossings(springs: Springs, directions: np.ndarray, drop: float) -> Cro
     rays.aim[:] = np.where(springs.regular, np.minimum(level, 3 / logs), level)
     at_end = (springs.runaway * directions).sum(1) > 0.999
     result = Crossings(directions * np.nan, np.where(at_end, Reach.OPEN, Reach.SEARCHING), 0 * zeros, site.values)
-    for _ in range(_MOST_ROUNDS):
+    for number in range(_MOST_ROUNDS):
         if not (active := np.flatnonzero(result.reach == Reach.SEARCHING)).size:
             break
         now, along = trees.take(rays, active), directions[active]
         slack = np.fmin(0.1 / np.where(now.rate > 0, now.rate, np.nan), now.aim / 20) / 30**now.stalls
         # The spring will be stretched by the force that is expected there.
         stretch = np.where(now.stalls > 0, 0.0, np.clip(np.nan_to_num(slack**2 * level * now.rate), 0, now.aim / 10))
-        pulled = springs[active].pull((now.aim + stretch)[:, None] * along, slack, now.start, now.safe)
+        # A diagnosis is dear, so in the first rounds a refit that halts is used only to improve the aim.
+        rough = number < _ROUGH_ROUNDS
+        some = springs[active]
+        starts = some.ahead(now.start, np.clip(now.aim - now.distance, -level, level)[:, None] * along)
+        pulled = some.pull((now.aim + stretch)[:, None] * along, slack, starts, now.safe, rough)
         later, reach, final = _advance(now, pulled, along, level, logs[active])
         trees.put(rays, active, later)
         result.reach[active], result.y[active] = reach, final
@@ -88,9 +96,7 @@ def find_crossings(springs: Springs, directions: np.ndarray, drop: float) -> Cro
 
 def note_rises(rise: np.ndarray, better: np.ndarray, runs: np.ndarray, pulled: Pulled) -> None:
     """Spikes and artefacts of rounding are no better maximum, just as they are passed over among restarts."""
-    higher = (-pulled.drop > np.maximum(rise[runs], _HIGHER)) & ~np.isin(
-        pulled.ending, [Ending.SPIKE, Ending.ROUNDING, Ending.INVALID]
-    )
+    higher = (-pulled.drop > np.maximum(rise[runs], _HIGHER)) & ~np.isin(pulled.ending, _NO_MAXIMUM)
     rise[runs[higher]], better[runs[higher]] = -pulled.drop[higher], pulled.values[higher]
 
 
@@ -98,10 +104,11 @@ def _advance(
     rays: _Rays, pulled: Pulled, along: np.ndarray, level: float, logs: np.ndarray
 ) -> tuple[_Rays, np.ndarray, np.ndarray]:
     """The rays after one refit, whether each is done, and if so where it ends."""
-    solved = pulled.solved & np.isfinite(pulled.drop)
+    hint = pulled.ending == Ending.ABANDONED
+    solved = (pulled.solved | hint) & np.isfinite(pulled.drop)
     distance, slope = np.where(solved, (pulled.y * along).sum(1), rays.aim), (pulled.force * along).sum(1)
     root = np.sqrt(2 * np.maximum(pulled.drop, 0))
-    rate, is_inside = slope / root, solved & (root < level)
+    rate, is_inside = np.where(root > 0, slope / root, np.nan), solved & (root < level)
     inside = np.where(is_inside, np.maximum(distance, rays.inside), rays.inside)
     outside = np.where(is_inside, rays.outside, distance)
     outside_failed = np.where(is_inside, rays.outside_failed, ~solved)
@@ -152,6 +159,9 @@ def _advance(
     for name in ("distance", "root", "rate", "start", "safe"):
         void = ~solved | stalled & (name in ("distance", "root", "rate"))
         getattr(last, name)[void] = getattr(rays, name)[void]
+    for name in ("inside", "outside", "outside_failed", "stalls"):
+        getattr(last, name)[hint] = getattr(rays, name)[hint]
+    last.aim[hint], reach[hint] = np.where(usable & ~stalled, distance + step, rays.aim)[hint], Reach.SEARCHING
     ends = np.where((reach == Reach.CROSSED) & ~crossed, inside, distance)[:, None] * along
     return (
         last,

@@ -10,7 +10,6 @@ from mlejax.likelihood.quantities import Quantity
 from mlejax.record import Estimates
 from mlejax.status import Verdict
 from mlejax.verdicts.curvature import analyse
-from mlejax.verdicts.findings import jacobian
 
 _ORTHOGONAL = 1e-6
 
@@ -38,7 +37,7 @@ def linearise(quantity: Quantity, estimates: Estimates, fitted: Fitted | None) -
         # A function that is level along every flat direction is identified, though its arguments are not.
         engine = site.engine()
         shape = analyse(engine, site.point, engine.evaluate(site.point))
-        carried = jacobian(engine, site.point) @ np.where(shape.flat[:, None, :], shape.basis, 0.0)
+        carried = site.jacobian() @ np.where(shape.flat[:, None, :], shape.basis, 0.0)
         involved = site.estimates.verdicts == Verdict.UNIDENTIFIED
         flats = np.where(involved[:, :, None], carried, 0.0)
         unknown[where] |= (np.abs(slopes[where] @ flats) > _ORTHOGONAL * (np.abs(slopes[where]) @ np.abs(flats))).any(2)

@@ -18,7 +18,7 @@ from mlejax.parameters.starts import Starts
 from mlejax.problem import Part, Problem, count_observations
 from mlejax.record import Estimates
 from mlejax.runner import draws
-from mlejax.runner.attempts import Strategy, attempt
+from mlejax.runner.attempts import Conditions, Strategy, attempt
 from mlejax.runner.engine import Engine
 from mlejax.runner.threads import Session
 from mlejax.status import Verdict
@@ -114,9 +114,10 @@ class Site(Fitted):
         job = self.problem.job(self.part, self.session, runs, rewrite=self.options.rewrite)
         return Engine(job, self.dataset, self.options.tol)
 
-    def refit(self, engine: Engine, starts: np.ndarray, safe: np.ndarray) -> Findings:
-        """A start that is not finite retreats toward one that is `safe`."""
-        return attempt(engine, starts, self.strategy, partial(draws.retreats, starts, safe)).findings
+    def refit(self, engine: Engine, starts: np.ndarray, safe: np.ndarray, rough: Any = False) -> Findings:
+        """A start that is not finite retreats toward one that is `safe`. A `rough` run that halts is abandoned."""
+        conditions = Conditions(np.zeros(len(starts), bool), np.where(rough, np.inf, np.full(len(starts), -np.inf)))
+        return attempt(engine, starts, self.strategy, partial(draws.retreats, starts, safe), conditions).findings
 
     def resumed(self, found: Findings | None = None) -> np.ndarray:
         """Starts for nearby problems. What has run to a bound or to infinity begins afresh, or it might stay there."""
@@ -131,6 +132,17 @@ class Site(Fitted):
         if inverse is None:
             inverse = self.refit(self.engine(), self.point, self.start).covariance
         return np.where(self.layout.fixed[:, None] | self.layout.fixed | ~np.isfinite(inverse), 0.0, inverse)
+
+    def jacobian(self) -> np.ndarray:
+        size = self.layout.size
+        return self.layout.push(self.point, self.given, np.broadcast_to(np.eye(size), (len(self), size, size)))
+
+    def inverse_jacobian(self) -> np.ndarray:
+        """Carries a feasible move on the natural scale back to the coordinates."""
+        slopes = self.jacobian()
+        units = np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-150)
+        slopes = np.nan_to_num(slopes / units)
+        return np.linalg.solve(slopes.mT @ slopes + 1e-12 * np.eye(self.layout.size), slopes.mT) / units.mT
 
     def without_covariance(self) -> "Site":
         return replace(self, estimates=self.estimates._replace(cov=None))

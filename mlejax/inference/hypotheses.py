@@ -18,7 +18,6 @@ from mlejax.inference.sandwich import score_variances
 from mlejax.inference.simulation import Simulation, with_columns
 from mlejax.record import Record
 from mlejax.runner.engine import Engine
-from mlejax.verdicts.findings import jacobian
 
 _LEVEL = 1e-6
 """Log-likelihoods that differ by less than this are equal."""
@@ -108,7 +107,9 @@ def likelihood_ratio(
     )
     result = Outcomes.by_chi_square(np.where(gain > _LEVEL / 100, 2 * gain, 0.0), df)
     reasons.append((df <= 0, "The full model has no more parameters than the restricted one, which comes first."))
-    for where, reason in [*reasons, (gain < -_LEVEL - 1e-12 * np.abs(full.estimates.loglik), _NEGATIVE)]:
+    # A supremum at a bound or at infinity is extrapolated, and so is less exact.
+    level = np.where(full.estimates.unknown.any(1), 1e-3, _LEVEL) + 1e-12 * np.abs(full.estimates.loglik)
+    for where, reason in [*reasons, (gain < -level, _NEGATIVE)]:
         result.refuse(where, reason)
     if bootstrap is not None:
         assert null is not None and alternative is not None
@@ -219,7 +220,7 @@ def _score_statistic(site: Site, values: np.ndarray, irregular: np.ndarray, kind
     point = np.nan_to_num(site.layout.just_inside(values, site.given))
     site = replace(site, point=point)
     live = ~site.layout.coordinates_behind(irregular)
-    directions = jacobian(site.engine(), point) * live[:, None, :] * ~irregular[:, :, None]
+    directions = site.jacobian() * live[:, None, :] * ~irregular[:, :, None]
     job = site.problem.on_natural_scale().job(site.part, site.session, rewrite=site.options.rewrite)
     at = Engine(job, site.dataset, site.options.tol).evaluate(site.values)
     if kind == "expected":

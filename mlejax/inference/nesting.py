@@ -2,7 +2,7 @@
 
 Names alone cannot say that a Poisson is a negative binomial of infinite size, or that an exponential is an ordinary
 gamma. So the full model is fitted by least squares to the restricted one's log-density in every row. If the models are
-nested the fit is perfect, and its verdicts tell whether the null is inside the space, on its edge, or unidentified.
+nested the fit is perfect, and its information tells whether the null is inside the space, on its edge, or unidentified.
 """
 
 import enum
@@ -16,6 +16,7 @@ from mlejax import trees
 from mlejax.data.datasets import source_of
 from mlejax.fitting import fit_problem
 from mlejax.inference.fitted import Fitted, Site
+from mlejax.inference.sandwich import score_variances
 from mlejax.inference.scores import log_densities
 from mlejax.likelihood.density import Density
 from mlejax.likelihood.graph import trace, variable
@@ -23,9 +24,12 @@ from mlejax.likelihood.tracing import Traced, density_of
 from mlejax.options import Options
 from mlejax.parameters.schema import Schema
 from mlejax.record import Record
+from mlejax.runner.engine import Engine
 from mlejax.status import Verdict
+from mlejax.verdicts.findings import elements_moved_by
 
 _PERFECT = 1e-6
+_VANISHED = 1e-6
 _RESTARTS = 24
 
 
@@ -93,22 +97,59 @@ def _embed(null: Site, site: Site) -> Embedding:
     named = site.layout.unconstrain(np.where(twin >= 0, null.values[:, twin], site.values), site.given)
     problem = site.problem_on(datasets, traced, np.where(np.isfinite(named), named, site.resumed()))
     options = Options(cov=None, progress=False, rewrite=site.options.rewrite, seed=site.options.seed)
-    found = fit_problem(problem, options, many=True).record.estimates
+    record, point, _ = fit_problem(problem, options, many=True)
+    found = record.estimates
     if (missed := ~(found.loglik > -_PERFECT)).any():
         faults = dict.fromkeys(np.flatnonzero(~missed).tolist(), "")
         again = problem._replace(starts=problem.starts._replace(point=site.resumed()), faults=faults)
-        found_again = fit_problem(again, replace(options, restarts=_RESTARTS), many=True).record.estimates
-        trees.put(found, missed, trees.take(found_again, missed))
+        later = fit_problem(again, replace(options, restarts=_RESTARTS), many=True)
+        trees.put((found, point), missed, trees.take((later.record.estimates, later.point), missed))
 
+    job = problem.job(problem.parts[0], site.session, rewrite=options.rewrite)
+    engine, elsewhere = Engine(job, np.arange(len(site)), options.tol), site.resumed()
+    vanished, lost = _lost_information(site, point, elsewhere)
     # What the restricted fit itself has on a bound or at infinity is a nuisance parameter, and does no harm.
-    irregular, before = _is_irregular(found.verdicts), _is_irregular(null.estimates.verdicts)
-    excess, new = irregular.sum(1) - before.sum(1), irregular & ~((twin >= 0) & before[:, twin])
-    lo, hi = problem.starts.limits.swapaxes(0, 1)
-    one_sided = (found.verdicts == Verdict.DIVERGING) | (found.values == lo) | (found.values == hi)
-    kinds = [~(found.loglik > -_PERFECT) | ~found.reached, excess <= 0, (excess == 1) & (one_sided | ~new).all(1)]
-    return Embedding(
-        np.select(kinds, [Null.UNCONFIRMED, Null.INTERIOR, Null.ONE_BOUND], Null.IRREGULAR), found.values, irregular
+    excess = lost - _is_irregular(null.estimates.verdicts).sum(1)
+    # A parameter at a limit has to be there. One that is not identified could as well be anywhere.
+    matters = ~(engine.values(np.where(vanished, site.start, point)) > -100 * _PERFECT)
+    kinds = {
+        Null.UNCONFIRMED: ~(found.loglik > -_PERFECT),
+        Null.IRREGULAR: _on_the_support(site) > _on_the_support(null),
+        Null.INTERIOR: excess <= 0,
+        Null.ONE_BOUND: (excess == 1) & (lost == vanished.sum(1)) & matters,
+    }
+    kind = np.select(list(kinds.values()), list(kinds), Null.IRREGULAR)
+    return Embedding(kind, found.values, elements_moved_by(engine, point, vanished))
+
+
+def _lost_information(site: Site, point: np.ndarray, elsewhere: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The coordinates that have no effect at `point`, and the number of directions that have none.
+
+    A logarithm has no units. The other coordinates are measured by the information that they have elsewhere.
+    """
+    there, here, identity = replace(site, point=elsewhere), replace(site, point=point), np.eye(point.shape[1])
+
+    def outer_product(at: Site, directions: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(score_variances(at, at.jacobian() @ directions, "opg")[0], posinf=0.0, neginf=0.0)
+
+    has_units = ~site.layout.logarithmic
+    usual = np.where(has_units[:, None] & has_units, outer_product(there, identity), identity)
+    units = np.sqrt(np.maximum(usual.diagonal(0, 1, 2), 1e-300))
+    own = outer_product(here, identity).diagonal(0, 1, 2) / units**2
+    # All may shrink together, as a regression's do when its residuals grow.
+    common = (
+        np.where(has_units, own[:, has_units].max(1, keepdims=True).clip(1e-30, 1), 1) if has_units.sum() > 1 else 1.0
     )
+    root = np.linalg.cholesky(usual / units[:, :, None] / units[:, None, :] + 1e-13 * len(identity) * identity)
+    information = outer_product(here, np.linalg.inv(root).mT / (units * np.sqrt(common))[:, :, None])
+    return own / common < _VANISHED, (np.linalg.eigvalsh(information) < _VANISHED).sum(1)
+
+
+def _on_the_support(site: Site) -> np.ndarray:
+    """How many estimates are on an edge of the support, where no chi-square holds."""
+    on_limit = (site.estimates.values[:, None] == site.problem.starts.limits[site.members]).any(1)
+    simple = [leaf.kind == "interval" for leaf in site.layout.schema.leaves for _ in leaf.element_names()]
+    return ((site.estimates.verdicts == Verdict.AT_BOUND) & ~on_limit & simple).sum(1)
 
 
 @lru_cache(16)

@@ -22,7 +22,6 @@ from mlejax.options import Options
 from mlejax.problem import Problem
 from mlejax.runner.engine import Engine
 from mlejax.status import Ending, Verdict
-from mlejax.verdicts.findings import jacobian
 
 Draw = Callable[[Site, np.ndarray], tuple[Datasets, Traced]]
 """From a site with a member for each replicate, and the replicates' numbers, to their data."""
@@ -58,10 +57,7 @@ def bootstrap(fitted: Fitted, count: int, kind: str, seed: int) -> Refits:
         engine = Engine(job, np.arange(len(site)), site.options.tol)
         score = engine.evaluate(site.point).score[:, :, None]
         distinct, each = np.unique(site.members, return_index=True, return_inverse=True)[1:]
-        slopes = jacobian(engine[distinct], site.point[distinct])
-        units = np.linalg.norm(slopes, axis=1, keepdims=True)
-        to_natural = np.linalg.pinv(np.nan_to_num(slopes / units)).mT / units
-        return ((site[distinct].bread @ to_natural)[each] @ score)[:, :, 0]
+        return ((site[distinct].bread @ site[distinct].inverse_jacobian().mT)[each] @ score)[:, :, 0]
 
     return _refit_replicates(fitted, count, kind, seed, None, first_steps)
 

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from mlejax import trees
-from mlejax.inference.delta import propagate
 from mlejax.inference.fitted import Site
 from mlejax.likelihood.quantities import Quantity
 from mlejax.likelihood.terms import Addend, Term
@@ -89,57 +88,86 @@ class Springs:
     """Whether the entries have standard errors."""
     runaway: np.ndarray
     """For each entry, 1 or -1 if its estimate is already at its upper or lower end, and otherwise 0."""
+    tangents: np.ndarray
+    """How the coordinates move with y near the maximum, or zeros."""
 
     @classmethod
     def on(cls, site: Site, quantity: Quantity | None, index: np.ndarray, repeats: int) -> "Springs":
         """Each member has `repeats` runs for each row of `index`, which lists the entries profiled together."""
-        values, estimates, shape = site.values, site.estimates, (len(site), *index.shape)
-        began = site.layout.constrain(site.start, site.given)
-        if quantity is None:
-            lo, hi = site.problem.starts.limits[site.members][:, :, index].swapaxes(0, 1)
-            entries, began, doubtful = values[:, index], began[:, index], estimates.unknown[:, index]
-            cov = site.bread[:, index[:, :, None], index[:, None, :]]
-            on_limit = (estimates.values[:, index] == hi) * 1 - (estimates.values[:, index] == lo)
-            runaway = np.where(estimates.verdicts[:, index] == Verdict.DIVERGING, np.sign(entries - began), on_limit)
-        else:
-            lo, hi, runaway = np.full(shape, -np.inf), np.full(shape, np.inf), np.zeros(shape)
-            entries, slopes = (array[:, index] for array in quantity.linearised(values))
-            began = quantity.values(began)[:, index]
-            doubtful = ((slopes != 0) & estimates.unknown[:, None, None, :]).any(3)
-            cov = np.stack([propagate(np.nan_to_num(slopes[:, i]), site.bread) for i in range(len(index))], axis=1)
-
-        centre = link(entries, lo, hi)
-        stretch = np.where(np.isfinite(lo) | np.isfinite(hi), 1 / (entries - lo) + 1 / (hi - entries), 1.0)
-        cov = cov * stretch[..., :, None] * stretch[..., None, :]
-        regular = ~doubtful.any(2) & (np.linalg.slogdet(np.nan_to_num(cov))[0] > 0) & np.isfinite(cov).all((2, 3))
+        entries = _elements(site, index) if quantity is None else _results(site, quantity, index)
+        lo, hi, identity = entries.lo, entries.hi, np.eye(index.shape[1])
+        centre, limited = link(entries.values, lo, hi), np.isfinite(lo) | np.isfinite(hi)
+        stretch = np.where(limited, 1 / (entries.values - lo) + 1 / (hi - entries.values), 1.0)
+        cov = entries.cov * stretch[..., :, None] * stretch[..., None, :] * (1 + 1e-9 * identity)
+        regular = ~entries.doubtful.any(2) & np.isfinite(cov).all((2, 3))
+        regular &= (cov.diagonal(0, 2, 3) > 0).all(2) & (np.linalg.slogdet(np.nan_to_num(cov))[0] > 0)
         # Without a standard error, the distance from the start is the only scale at hand.
-        travelled = np.nan_to_num(np.abs(centre - link(began, lo, hi)), posinf=0.0) / 2
+        travelled = np.nan_to_num(np.abs(centre - link(entries.starts, lo, hi)), posinf=0.0) / 2
         fallback = np.where(travelled > 1e-6 * np.abs(centre), travelled, np.maximum(np.abs(centre), 1.0) / 10)
-        usual = cov * (1 + 1e-9 * np.eye(index.shape[1]))
-        axes = np.linalg.cholesky(
-            np.where(regular[..., None, None], usual, np.eye(index.shape[1]) * fallback[..., None] ** 2)
-        )
+        axes = np.linalg.cholesky(np.where(regular[..., None, None], cov, identity * fallback[..., None] ** 2))
+        moves = np.linalg.solve(axes, np.nan_to_num(entries.with_elements * stretch[..., None])).mT
+        ordinary = regular & ~site.estimates.unknown.any(1, keepdims=True)
+        tangents = np.where(ordinary[..., None, None], site.inverse_jacobian()[:, None] @ moves, 0.0)
 
         def by_run(array: np.ndarray) -> np.ndarray:
             return np.repeat(array.reshape(-1, *array.shape[2:]), repeats, axis=0)
 
         owner = np.repeat(np.arange(len(site)), len(index) * repeats)
         engine = site.engine(len(index) * repeats).loosened(_LOOSE_TOL)[owner]
-        frame = Frame(*map(by_run, (np.broadcast_to(index, shape), lo, hi, centre, axes)))
-        return cls(site.without_covariance()[owner], engine, quantity, frame, by_run(regular), by_run(runaway))
+        frame = Frame(*map(by_run, (np.broadcast_to(index, lo.shape), lo, hi, centre, axes)))
+        per_run = map(by_run, (regular, entries.runaway, tangents))
+        return cls(site.without_covariance()[owner], engine, quantity, frame, *per_run)
 
     def __getitem__(self, runs: Any) -> "Springs":
-        per_run = trees.take((self.frame, self.regular, self.runaway), runs)
+        per_run = trees.take((self.frame, self.regular, self.runaway, self.tangents), runs)
         return Springs(self.site[runs], self.engine[runs], self.quantity, *per_run)
 
-    def pull(self, target: np.ndarray, slack: np.ndarray, starts: np.ndarray, safe: np.ndarray) -> Pulled:
+    def ahead(self, points: np.ndarray, move: np.ndarray) -> np.ndarray:
+        """Where a move in y is likely to take the coordinates."""
+        return points + (self.tangents @ move[:, :, None])[:, :, 0]
+
+    def pull(
+        self, target: np.ndarray, slack: np.ndarray, starts: np.ndarray, safe: np.ndarray, rough: Any = False
+    ) -> Pulled:
         site, frame, quantity = self.site, self.frame, self.quantity
         linked = frame.centre + (frame.axes @ target[:, :, None])[:, :, 0]
         setting = frame.index, frame.lo, frame.hi, linked, np.linalg.inv(frame.axes) / slack[:, None, None]
         spring = Addend(Term(_spring, quantity and quantity.function), quantity.captured if quantity else (), setting)
-        found = site.refit(self.engine.plus(spring), starts, safe)
+        found = site.refit(self.engine.plus(spring), starts, safe, rough)
         values = site.layout.constrain(found.point, site.given)
         y = frame.whitened(np.take_along_axis(quantity.values(values) if quantity else values, frame.index, 1))
         force = (target - y) / slack[:, None] ** 2
         drop = site.value - found.value - (force * (target - y)).sum(1) / 2
-        return Pulled(y, drop, force, values, found.point, site.resumed(found), found.ending)
+        resumed = np.where((found.ending == Ending.ABANDONED)[:, None], starts, site.resumed(found))
+        return Pulled(y, drop, force, values, found.point, resumed, found.ending)
+
+
+class _Entries(NamedTuple):
+    """With axes [datasets, groups, entries]. `with_elements` is their covariance with each element."""
+
+    values: np.ndarray
+    starts: np.ndarray
+    lo: np.ndarray
+    hi: np.ndarray
+    cov: np.ndarray
+    with_elements: np.ndarray
+    doubtful: np.ndarray
+    runaway: np.ndarray
+
+
+def _elements(site: Site, index: np.ndarray) -> _Entries:
+    estimates, (lo, hi) = site.estimates, site.problem.starts.limits[site.members][:, :, index].swapaxes(0, 1)
+    values, starts = site.values[:, index], site.layout.constrain(site.start, site.given)[:, index]
+    on_limit = 1 * (estimates.values[:, index] == hi) - (estimates.values[:, index] == lo)
+    runaway = np.where(estimates.verdicts[:, index] == Verdict.DIVERGING, np.sign(values - starts), on_limit)
+    cov = site.bread[:, index[:, :, None], index[:, None, :]]
+    return _Entries(values, starts, lo, hi, cov, site.bread[:, index], estimates.unknown[:, index], runaway)
+
+
+def _results(site: Site, quantity: Quantity, index: np.ndarray) -> _Entries:
+    values, slopes = (array[:, index] for array in quantity.linearised(site.values))
+    starts = quantity.values(site.layout.constrain(site.start, site.given))[:, index]
+    doubtful = ((slopes != 0) & site.estimates.unknown[:, None, None, :]).any(3)
+    with_elements, infinite = slopes @ site.bread[:, None], np.full(values.shape, np.inf)
+    cov = with_elements @ slopes.mT
+    return _Entries(values, starts, -infinite, infinite, cov, with_elements, doubtful, np.zeros(values.shape))

@@ -48,9 +48,8 @@ def corrected(graph: Graph) -> Graph:
             return _without_its_rule(node)
         if node.dtype != np.float64:
             return with_bodies(node, lambda body, _: corrected(body))
-        return (
-            _function(node) or _softplus(node) or _log_of_a_tail(node) or _lgamma_difference(node) or _zero_weight(node)
-        )
+        rules = (_share_near_one, _function, _softplus, _log_of_a_tail, _lgamma_difference, _zero_weight)
+        return next(filter(None, (rule(node) for rule in rules)), None)
 
     return graph.rewritten(correct)
 
@@ -120,6 +119,28 @@ def _lgamma_difference(node: Node) -> Node | None:
                 for rest_sign, rest in (term for k, term in enumerate(signed) if k not in (i, j)):
                     result = _primitive(jax.lax.add_p if rest_sign > 0 else jax.lax.sub_p, result, rest)
                 return result
+    return None
+
+
+def _share_near_one(node: Node) -> Node | None:
+    """With p = a / (a + b), as in the negative binomial, 1 - p and a log p lose their digits as a grows."""
+
+    def parts(share: Node) -> tuple[Node, Node] | None:
+        if share.name != "div" or share.inputs[1].name != "add" or share.inputs[0] not in share.inputs[1].inputs:
+            return None
+        a, total = share.inputs
+        return a, total.inputs[total.inputs[0] is a]
+
+    if node.name == "sub" and node.inputs[0].is_literal(1) and (found := parts(node.inputs[1])):
+        return _primitive(jax.lax.div_p, found[1], node.inputs[1].inputs[1])
+    name, arguments = custom_function(node)
+    products = [arguments] if name == "xlogy" else []
+    if node.name == "mul":
+        products = [(factor, log.inputs[0]) for factor, log in (node.inputs, node.inputs[::-1]) if log.name == "log"]
+    for factor, share in products:
+        if (found := parts(share)) and (found[0] is factor or found[0].is_literal(1)):
+            ratio = _primitive(jax.lax.div_p, found[1], found[0])
+            return _primitive(jax.lax.neg_p, call(special.xlog1py, [factor, ratio], like=node))
     return None
 
 

@@ -31,7 +31,7 @@ def _finite(array: Any) -> np.ndarray:
 
 
 def profile(name: str, values: np.ndarray, drop: np.ndarray, limits: Sequence[Any], level: float, ax: Any) -> Any:
-    ax = axes(ax, name, "log-likelihood below its maximum")
+    ax = axes(ax, name, "log-likelihood less its maximum")
     threshold = NormalDist().inv_cdf((1 + level) / 2) ** 2 / 2
     curves = (np.atleast_2d(array)[:_MOST_CURVES].T for array in (values, _finite(-drop)))
     ax.plot(*curves, linewidth=1.8 if values.ndim == 1 else 0.8)
@@ -59,7 +59,7 @@ def surface(names: Sequence[str], estimate: np.ndarray, x: np.ndarray, y: np.nda
     ax = axes(ax, *names)
     drops, heights = -np.log1p(-np.array(_LEVELS)), np.ma.masked_invalid(-drop.T)
     filled = ax.contourf(x, y, heights, levels=np.linspace(-12, 0, 25), extend="min")
-    ax.figure.colorbar(filled, ax=ax, label="log-likelihood below its maximum", ticks=range(-12, 1, 2))
+    ax.figure.colorbar(filled, ax=ax, label="log-likelihood less its maximum", ticks=range(-12, 1, 2))
     lines = ax.contour(x, y, heights, levels=-drops[::-1], colors="black", linewidths=0.8, linestyles="solid")
     ax.clabel(lines, fmt=dict(zip(-drops, map(_percent, _LEVELS), strict=True)))
     ax.plot(*estimate, "k+", scalex=False, scaley=False)

@@ -86,7 +86,7 @@ class Result(Fields):
         return profiles.contour(self._state, a, b, level, points)
 
     @quietly
-    def surface(self, a: Target, b: Target, points: int = 25) -> Surface:
+    def surface(self, a: Target, b: Target, points: int = 41) -> Surface:
         """The log-likelihood on a grid of two elements or functions, maximised over the other parameters."""
         return profiles.surface(self._state, a, b, points)
 

@@ -40,7 +40,7 @@ class Attempts(NamedTuple):
     finishing: np.ndarray
 
 
-class Terms(NamedTuple):
+class Conditions(NamedTuple):
     """For each run, whether to use the solver's other scaling, and a value below which it is not worth a diagnosis."""
 
     relative: np.ndarray
@@ -52,24 +52,28 @@ Substitutes = Callable[[np.ndarray], Iterator[np.ndarray]]
 
 
 def attempt(
-    engine: Engine, starts: np.ndarray, strategy: Strategy, substitutes: Substitutes, terms: Terms | None = None
+    engine: Engine,
+    starts: np.ndarray,
+    strategy: Strategy,
+    substitutes: Substitutes,
+    conditions: Conditions | None = None,
 ) -> Attempts:
-    terms = terms or Terms(np.zeros(len(starts), bool), np.full(len(starts), -np.inf))
-    result = _with_fallbacks(engine, starts, strategy, terms)
+    conditions = conditions or Conditions(np.zeros(len(starts), bool), np.full(len(starts), -np.inf))
+    result = _with_fallbacks(engine, starts, strategy, conditions)
     if (invalid := np.flatnonzero(result.findings.ending == Ending.INVALID)).size and engine.layout.size:
         repaired = _repair(engine.plain()[invalid], starts[invalid], substitutes(invalid), strategy)
         if (found := np.isfinite(repaired).all(1)).any():
             again = _with_fallbacks(
-                engine[invalid[found]], repaired[found], strategy, trees.take(terms, invalid[found])
+                engine[invalid[found]], repaired[found], strategy, trees.take(conditions, invalid[found])
             )
             trees.put(result, invalid[found], again)
     return result
 
 
-def _with_fallbacks(engine: Engine, starts: np.ndarray, strategy: Strategy, terms: Terms) -> Attempts:
+def _with_fallbacks(engine: Engine, starts: np.ndarray, strategy: Strategy, conditions: Conditions) -> Attempts:
     """A rewritten density may be NaN where the plain one is not, and that may have needless NaN derivatives."""
-    outcome = solve(engine, starts, strategy, terms.relative)
-    outdone = (outcome.value < terms.to_beat) & np.isin(outcome.stop, [Stop.HALTED, Stop.OUT_OF_STEPS])
+    outcome = solve(engine, starts, strategy, conditions.relative)
+    outdone = (outcome.value < conditions.to_beat) & np.isin(outcome.stop, [Stop.HALTED, Stop.OUT_OF_STEPS])
     result = _judge(engine, outcome._replace(stop=np.where(outdone, Stop.ABANDONED, outcome.stop)), starts, strategy)
     ending = result.findings.ending
     fallback: Engine | None = engine.plain()
@@ -78,7 +82,7 @@ def _with_fallbacks(engine: Engine, starts: np.ndarray, strategy: Strategy, term
         failed = outcome.undefined & (ending >= Ending.OUT_OF_STEPS) & ~outdone
         fallback = engine.guarded() if failed.any() else None
     if fallback is not None and failed.any():
-        second = _with_fallbacks(fallback[failed], starts[failed], strategy, trees.take(terms, failed))
+        second = _with_fallbacks(fallback[failed], starts[failed], strategy, trees.take(conditions, failed))
         better = second.findings.ending <= ending[failed]
         trees.put(result, np.flatnonzero(failed)[better], trees.take(second, better))
     return result

@@ -7,7 +7,7 @@ import numpy as np
 
 from mlejax import trees
 from mlejax.runner import draws
-from mlejax.runner.attempts import Attempts, Strategy, Terms, attempt
+from mlejax.runner.attempts import Attempts, Conditions, Strategy, attempt
 from mlejax.runner.engine import Engine
 from mlejax.solvers.newton import DRIFT_FLOOR
 from mlejax.status import Ending
@@ -54,7 +54,9 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy) -> Search:
         incumbent = trees.take(best.findings, more)
         to_beat = np.where(incumbent.ending <= Ending.FLAT, incumbent.value - (asked is not None), -np.inf)
         retreats = partial(draws.retreats, points, starts[more])
-        runs = trees.concatenate([runs, attempt(engine[more], points, strategy, retreats, Terms(relative, to_beat))])
+        runs = trees.concatenate(
+            [runs, attempt(engine[more], points, strategy, retreats, Conditions(relative, to_beat))]
+        )
         owner = np.concatenate([owner, more])
         chosen, passed_over[troubled] = _choose(runs.findings, owner)
         trees.put(best, troubled, trees.take(runs, chosen))

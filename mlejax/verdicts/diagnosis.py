@@ -8,7 +8,7 @@ from mlejax.solvers.newton import DRIFT_FLOOR
 from mlejax.status import Ending
 from mlejax.verdicts.edges import judge_edges
 from mlejax.verdicts.examination import Examination, examine
-from mlejax.verdicts.findings import Findings, Runs, as_solved, is_drift, is_open
+from mlejax.verdicts.findings import Findings, Runs, as_solved, disbelieve, is_drift, is_open
 
 _ROUNDS = 10
 
@@ -23,11 +23,13 @@ def diagnose(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) -
 def _settle(runs: Runs, findings: Findings, starts: np.ndarray, max_steps: int) -> Findings:
     pending = np.arange(len(starts))
     drifts, confirmed = trees.take(findings, pending), np.zeros(len(starts), bool)
+    misled = np.zeros(len(starts), bool)
     for rounds_left in reversed(range(_ROUNDS)):
         seen = examine(runs[pending], trees.take(findings, pending), starts[pending], max_steps)
         trees.put((findings, confirmed), pending, (seen.found, seen.confirmed))
         clear = is_drift(seen.outlook) & is_open(seen.found)
         trees.put(drifts, pending[clear], trees.take(seen.outlook, clear))
+        misled[pending] |= (seen.found.ending == Ending.ROUNDING) & (seen.onward != seen.found.point).any(1)
         again = np.isfinite(seen.onward).all(1) & (seen.found.steps < max_steps)
         if not (again.any() and rounds_left):
             break
@@ -39,9 +41,14 @@ def _settle(runs: Runs, findings: Findings, starts: np.ndarray, max_steps: int) 
         if not (pending := pending[is_open(findings)[pending]]).size:
             break
 
+    # A leap that was chosen by values swamped in rounding may land where they are nothing else, and seem unbounded.
+    disbelieve(findings, misled & np.isin(findings.ending, [Ending.UNBOUNDED, Ending.SPIKE]))
+
     # A drift that was seen clearly leads to where derivatives are unreliable. Only good evidence there overturns it.
     is_higher = findings.value > drifts.value + 10 * DRIFT_FLOOR * np.maximum(np.abs(drifts.value), 1)
-    overturned = (findings.ending == drifts.ending) | (findings.ending != Ending.ROUNDING) & (confirmed | is_higher)
+    agrees = (findings.verdicts == drifts.verdicts).all(1) & (findings.noise < 1e-6)
+    sharper = (findings.ending == drifts.ending) & (agrees | (findings.noise <= np.maximum(100 * drifts.noise, 1e-9)))
+    overturned = sharper | (findings.ending != Ending.ROUNDING) & (confirmed | is_higher)
     restored = is_drift(drifts) & ~overturned
     trees.put(findings, restored, trees.take(drifts, restored))
 

@@ -9,7 +9,7 @@ from mlejax.solvers.base import EPS, Evaluation, resolution, tolerance
 from mlejax.solvers.newton import DRIFT_FLOOR
 from mlejax.status import Ending, Verdict
 from mlejax.verdicts.curvature import Curvature, analyse
-from mlejax.verdicts.findings import Findings, Runs, elements_moved_by, is_drift, is_open
+from mlejax.verdicts.findings import Findings, Runs, disbelieve, elements_moved_by, is_drift, is_open
 from mlejax.verdicts.level import judge_level
 from mlejax.verdicts.probes import feel_around, survey
 from mlejax.verdicts.rounding import judge_unbounded, measure_noise, runaways
@@ -113,9 +113,7 @@ def _disbelieve_rounding(found: Findings, blurred: np.ndarray, tol: np.ndarray) 
     # The information of what runs away is not reported, so it may be all noise.
     unreliable = blurred & (found.verdicts != Verdict.DIVERGING)
     unreliable |= blurred.any(1, keepdims=True) & (found.verdicts == Verdict.UNIDENTIFIED)
-    swamped = (found.noise > allowed) | unreliable.any(1)
-    found.ending[swamped], found.verdicts[swamped] = Ending.ROUNDING, Verdict.INTERIOR
-    found.unknown[swamped], found.on_limit[swamped] = True, False
+    disbelieve(found, (found.noise > allowed) | unreliable.any(1))
 
 
 def _climb_rotated(

@@ -83,6 +83,11 @@ def is_drift(findings: Findings) -> np.ndarray:
     return (findings.ending == Ending.FINITE_SUPREMUM) | (findings.ending == Ending.BOUNDARY)
 
 
+def disbelieve(findings: Findings, swamped: np.ndarray) -> None:
+    findings.ending[swamped], findings.verdicts[swamped] = Ending.ROUNDING, Verdict.INTERIOR
+    findings.unknown[swamped], findings.on_limit[swamped] = True, False
+
+
 def ending_of(verdicts: np.ndarray) -> np.ndarray:
     """The ending of a run that has reached its supremum, which is set by its worst verdict."""
     worst_first = (Verdict.DIVERGING, Verdict.UNIDENTIFIED, Verdict.AT_BOUND)
