@@ -5,9 +5,11 @@ import jax
 # The scoped switch is thread-local, and unsafe beside live 32-bit programs.
 jax.config.update("jax_enable_x64", True)
 
-from mlejax import special
+from mlejax import models, special
+from mlejax.censoring import censored, truncated
 from mlejax.comparing import compare, lr_test, score_test
 from mlejax.covariances import cluster, hac
+from mlejax.distribution import Distribution
 from mlejax.loading import load
 from mlejax.model import Model
 from mlejax.parameters.declare import (
@@ -21,31 +23,41 @@ from mlejax.parameters.declare import (
     simplex,
     unit_interval,
 )
+from mlejax.penalties import at_least, equal, l1, l2, prior
 from mlejax.results.fit import Fit, Fits, Optimum
 from mlejax.status import FitWarning, Status
 
 __version__ = "0.1.0"
 __all__ = [
+    "Distribution",
     "Fit",
     "FitWarning",
     "Fits",
     "Model",
     "Optimum",
     "Status",
+    "at_least",
+    "censored",
     "cluster",
     "compare",
     "correlation",
+    "equal",
     "fixed",
     "free",
     "hac",
     "interval",
+    "l1",
+    "l2",
     "load",
     "lr_test",
+    "models",
     "ordered",
     "positive",
     "positive_definite",
+    "prior",
     "score_test",
     "simplex",
     "special",
+    "truncated",
     "unit_interval",
 ]

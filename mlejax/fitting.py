@@ -11,9 +11,10 @@ from mlejax.data.digests import row_signatures
 from mlejax.options import Options
 from mlejax.parameters.starts import assign
 from mlejax.problem import Problem
-from mlejax.record import Optima, Recipe, Record, estimates_of, invalid_estimates, optima_of
+from mlejax.record import Estimates, Optima, Recipe, Record, estimates_of, invalid_estimates, optima_of
+from mlejax.restricted import restricted
 from mlejax.runner.engine import Engine
-from mlejax.runner.search import search
+from mlejax.runner.search import Search, search
 from mlejax.runner.threads import Session
 from mlejax.solvers.base import Evaluation
 from mlejax.status import Ending
@@ -41,6 +42,8 @@ def fit_problem(problem: Problem, options: Options, many: bool) -> Solution:
     limits.check_memory(count, restarts, bytes_per_run, with_cov * elements**2)
 
     estimates, faults = invalid_estimates(count, layout, with_cov), dict(problem.faults)
+    restrictions = problem.restrictions
+    estimates = estimates._replace(nparams=estimates.nparams * np.nan) if restrictions.penalty else estimates
     none = np.zeros(0, int)
     optima = [Optima(none, np.zeros((0, elements)), np.zeros(0), none, none)]
     searched, nobs = np.zeros(count, bool), np.zeros(count, np.result_type(*(part.nobs for part in problem.parts)))
@@ -55,30 +58,53 @@ def fit_problem(problem: Problem, options: Options, many: bool) -> Solution:
             wanted = np.flatnonzero(usable[part.members])
             if not wanted.size:
                 continue
-            job = problem.job(part, session, restarts, strategy.hessian, strategy.rewrite)
+            job = problem.solving_job(part, session, restarts, strategy)
             for span in trees.spans(len(wanted), max(1, _SLICE_BYTES // (bytes_per_run * restarts))):
                 engine, members = Engine(job, wanted[span], options.tol), part.members[wanted[span]]
-                result = search(engine, starts[members], strategy)
-                trees.put(estimates, members, estimates_of(layout, given[members], result, with_cov))
+                result = search(restrictions.applied_to(engine), starts[members], strategy)
+                trees.put(estimates, members, _estimates(problem, given[members], result, with_cov))
                 point[members], value[members] = result.best.findings[:2]
                 if result.owner.size:
                     found = optima_of(layout, given[members], result)
-                    optima.append(found._replace(dataset=members[found.dataset]))
+                    penalty = restrictions.cost(found.values) if restrictions.penalty and found.runs.size else 0.0
+                    optima.append(found._replace(dataset=members[found.dataset], loglik=found.loglik + penalty))
                     searched[members[result.owner]] = True
                 for run in np.flatnonzero(result.best.findings.ending == Ending.INVALID):
                     explained += 1
                     in_full = explained <= _EXPLAINED_IN_FULL
                     faults[int(members[run])] = (
-                        explain_invalid(engine.plain()[[run]], starts[members[run]]) if in_full else _UNEXPLAINED
+                        _explained(problem, engine.plain()[[run]], starts[members[run]]) if in_full else _UNEXPLAINED
                     )
 
     every = trees.concatenate(optima)
     every = trees.take(every, np.argsort(every.dataset, kind="stable"))
     estimates.loglik[:] *= scale
     every.loglik[:] *= scale[every.dataset]
-    recipe = Recipe("observed" if with_cov else None, problem.sampled, options.missing)
+    recipe = Recipe(
+        "observed" if with_cov else None,
+        problem.sampled,
+        options.missing,
+        restrictions.penalty,
+        restrictions.constraints,
+    )
     record = Record(layout.schema, recipe, estimates, problem.starts.limits, nobs, rows, searched, every, faults, {})
     return Solution(record, point, value)
+
+
+def _estimates(problem: Problem, given: np.ndarray, result: Search, with_cov: bool) -> Estimates:
+    layout, restrictions = problem.starts.layout, problem.restrictions
+    if not (restrictions.penalty or restrictions.constraints):
+        return estimates_of(layout, given, result, with_cov)
+    formed = bool(result.best.findings.covariance.size)
+    found = restricted(estimates_of(layout, given, result, formed), result.best.active, restrictions)
+    return found if with_cov else found._replace(cov=None)
+
+
+def _explained(problem: Problem, engine: Engine, start: np.ndarray) -> str:
+    restrictions = problem.restrictions
+    if (restrictions.prior or restrictions.boxed) and engine.evaluate(start[None], "first_order").is_finite().all():
+        return "A prior or a constraint, or one of its derivatives, is not finite at any start that was tried."
+    return explain_invalid(engine, start)
 
 
 def evaluate_at(problem: Problem, params: Any, quantity: str) -> Evaluation:

@@ -1,6 +1,6 @@
 """`Model`, the way in to all that mlejax does."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,18 @@ from mlejax.data.reading import Collection, Extras, read_many, read_one
 from mlejax.fitting import evaluate_at, fit_problem
 from mlejax.inference.covariance import ready_for, with_covariance
 from mlejax.inference.fitted import Fitted
+from mlejax.inference.folds import assign_folds, held_out
 from mlejax.inference.restoring import options_of, restore, unfitted
 from mlejax.likelihood.rewrites.account import describe_rewrites
 from mlejax.likelihood.tracing import Formula
 from mlejax.options import Options, read_options
 from mlejax.parameters.starts import check_declaration
+from mlejax.penalties import penalties_in
 from mlejax.problem import Definition, Problem, prepare
 from mlejax.results.fit import Fit, Fits
 from mlejax.results.state import State, warn
 from mlejax.results.tables import status_counts
+from mlejax.results.validation import CrossValidation
 from mlejax.runner.engine import Engine
 from mlejax.runner.plan import is_accelerator
 from mlejax.runner.threads import Session
@@ -41,6 +44,9 @@ class Model:
         sample: `sample(key, params, row)` gives the row with a newly drawn response.
         extra: `extra(params, constants)` is a term of the log-likelihood that is counted once for each dataset.
         fisher: `fisher(params, row)` gives one row's expected information, as a matrix in the order of `Fit.names`.
+        starts: `starts(data)` gives better starts for many datasets of one length at once. Its NumPy arrays, and the
+            values that it gives, have a leading axis over them. A function for `params` is then called only once.
+        prepare: `prepare(data)` turns each table that is passed in into the one that the density reads.
     """
 
     @quietly
@@ -50,13 +56,17 @@ class Model:
         params: Any,
         sample: Function | None = None,
         extra: Function | None = None,
+        *,
         fisher: Function | None = None,
+        starts: Function | None = None,
+        prepare: Function | None = None,
     ) -> None:
-        for name, function in {"The density": logpdf, "sample": sample, "extra": extra, "fisher": fisher}.items():
+        functions = {"sample": sample, "extra": extra, "fisher": fisher, "starts": starts, "prepare": prepare}
+        for name, function in {"The density": logpdf, **functions}.items():
             if not (callable(function) or (function is None and name != "The density")):
                 raise TypeError(f"{name} must be a function, not {type(function).__name__}.")
         check_declaration(params)
-        self._definition = Definition(Formula(logpdf, extra, False, sample, fisher), params, None)
+        self._definition = Definition(Formula(logpdf, extra, False, sample, fisher), params, None, starts, prepare)
 
     @classmethod
     def joint(
@@ -82,6 +92,10 @@ class Model:
         return model
 
     @property
+    def logpdf(self) -> Function:
+        return self._definition.formula.logpdf
+
+    @property
     def sample(self) -> Function | None:
         return self._definition.formula.sample
 
@@ -92,7 +106,8 @@ class Model:
         Args:
             data: An array, a list of numbers, a series, a tuple or dict of these, or a data frame.
             **options: `weights`, `sampling_weights`, `shared`, `constants`, `missing`, `start`, `fixed`, `method`,
-                `restarts`, `seed`, `cov`, `max_steps`, `tol`, `progress` and `rewrite`, as in docs/fitting.md.
+                `restarts`, `seed`, `cov`, `penalty`, `constraints`, `max_steps`, `tol`, `progress` and `rewrite`,
+                as in docs/fitting.md.
 
         Raises:
             ValueError: The data or the options are unusable, or no start has a finite log-likelihood.
@@ -128,6 +143,32 @@ class Model:
                 f"{opening} The first is dataset {fits.labels[troubled[:1]].tolist()[0]!r}: {fits[troubled[0]].message}"
             )
         return fits
+
+    @quietly
+    def cross_validate(
+        self, data: Any, penalties: Iterable[Any], folds: Any = 5, groups: Any = None, **options: Any
+    ) -> CrossValidation:
+        """The held-out log-likelihood under each penalty, and the fit to all the data with the best.
+
+        Args:
+            data: One dataset.
+            penalties: What to try for `penalty=`. A strength is the same in the folds as in the final fit.
+            folds: How many, drawn with `seed=`. Or a column name or labels that give each row's fold.
+            groups: A column name or labels, for rows that must be held out together.
+            **options: As for `fit`.
+        """
+        penalties = list(penalties) if isinstance(penalties, Iterable) else []
+        if not penalties or "penalty" in options:
+            raise ValueError("cross_validate takes a list of the penalties to try, in place of penalty=.")
+        limits.check_restarts(len(penalties), options.get("restarts") or 1)
+        problem, settings = self._problem(data, options | {"penalty": penalties[-1]})
+        fold = assign_folds(problem, folds, groups, settings.seed)
+        by_fold, endings = held_out(problem, settings, list(map(penalties_in, penalties)), fold)
+        result = CrossValidation(penalties, by_fold, fold, problem.parts[0].datasets.weights_in_use())
+        if np.isnan(by_fold).any():
+            warn(f"A penalty has no score unless all its folds converge, and the fits were {status_counts(endings)}.")
+        result.best = self.fit(data, penalty=result.best_penalty, **options)
+        return result
 
     @quietly
     def loglik(self, params: Any, data: Any, **options: Any) -> float:
@@ -173,6 +214,8 @@ class Model:
             raise ValueError("Model.joint does not take weights=, since its terms need not be independent rows.")
         options = read_options(rest, data.sampled if isinstance(data, Collection) else extras.sampled)
         if not isinstance(data, Collection):
+            if convert := self._definition.prepare:
+                data = list(map(convert, data)) if many and isinstance(data, list) else convert(data)
             data = read_many(data, by, extras, joint) if many else read_one(data, extras, joint)
         limits.check_restarts(data.size, options.restarts or 1)
         return prepare(self._definition, data, options, many), options
@@ -185,7 +228,11 @@ class Model:
         """The model at its starts, on the rows of another model's result."""
         if data is None:
             fitted = state.with_data("This")
-            if fitted.problem.collection is None or fitted.formula.joint != self._definition.formula.joint:
+            if (
+                fitted.problem.collection is None
+                or fitted.formula.joint != self._definition.formula.joint
+                or self._definition.prepare not in (None, fitted.problem.definition.prepare)
+            ):
                 raise ValueError("The two models read their data differently, so give data= too.")
             data = fitted.problem.collection.chosen(fitted.members)
         arguments = {"missing": state.record.recipe.missing, **options}

@@ -9,10 +9,13 @@ from typing import Any
 from mlejax import limits
 from mlejax.covariances import name_of
 from mlejax.data.cleaning import MISSING_POLICIES
+from mlejax.penalties import constraints_in, penalties_in
+from mlejax.restrictions import Restrictions
 from mlejax.runner.attempts import NEWTON_STEPS, Strategy
 from mlejax.wording import listing
 
 _FIRST_ORDER_STEPS = 10_000
+_NEWTON_LIKE = ("newton", "scoring", "bhhh")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Options:
     seed: int = 0
     missing: str = "raise"
     cov: Any = "observed"
+    penalty: Any = None
+    constraints: Any = None
     max_steps: int | None = None
     tol: float = 1e-10
     progress: bool | None = None
@@ -31,9 +36,13 @@ class Options:
 
     def __post_init__(self) -> None:
         if not (callable(getattr(self.method, "init", None)) and callable(getattr(self.method, "update", None))):
-            _require_one_of("method", self.method, ("newton", "lbfgs"), ", or an optimiser such as optax.adam(0.01)")
+            _require_one_of(
+                "method", self.method, (*_NEWTON_LIKE, "lbfgs"), ", or an optimiser such as optax.adam(0.01)"
+            )
         _require_one_of("missing", self.missing, MISSING_POLICIES)
         name_of(self.cov)
+        penalties_in(self.penalty)
+        constraints_in(self.constraints)
         _require_one_of("progress", self.progress, (True, False, None))
         _require_one_of("rewrite", self.rewrite, (True, False))
         for name, least in [("restarts", 1), ("max_steps", 1), ("seed", 0)]:
@@ -47,7 +56,7 @@ class Options:
             raise ValueError('fixed= must be a dict of names and values, such as {"beta[2]": 0}.')
 
     def strategy(self, parameters: int) -> Strategy:
-        optimiser = None if self.method == "newton" else self.method
+        optimiser = None if self.method in _NEWTON_LIKE else self.method
         if self.method == "lbfgs":
             import optax
 
@@ -63,8 +72,13 @@ class Options:
             self.restarts,
             int(self.seed),
             self.max_steps is None,
-            self.rewrite and optimiser is None,
+            self.rewrite and self.method == "newton",
+            self.method if self.method in ("scoring", "bhhh") else None,
         )
+
+    def check_method(self, restrictions: Restrictions) -> None:
+        if restrictions.boxed and self.method not in _NEWTON_LIKE:
+            raise ValueError('ml.l1 and constraints= need second derivatives. Use method="newton".')
 
 
 def read_options(given: Mapping[str, Any], sampled: bool = False) -> Options:

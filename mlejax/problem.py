@@ -1,6 +1,7 @@
 """Bring a model and its data together: trace the density, check the data against it, and find the starts."""
 
 import math
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +12,15 @@ from mlejax.checks.whole_data import refuse_whole_data_formula
 from mlejax.data.cleaning import clean, show_gaps
 from mlejax.data.datasets import Datasets
 from mlejax.data.reading import Collection
+from mlejax.likelihood.curvatures import recurved
 from mlejax.likelihood.objective import Objective
 from mlejax.likelihood.tracing import Formula, Traced, trace_density
 from mlejax.options import Options
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.starts import Batch, Starts, resolve_starts
+from mlejax.penalties import constraints_in, penalties_in
+from mlejax.restrictions import Restrictions
+from mlejax.runner.attempts import Strategy
 from mlejax.runner.chunk import Job
 from mlejax.runner.plan import choose_objective, make_plan
 from mlejax.runner.threads import Session
@@ -26,7 +31,9 @@ class Definition(NamedTuple):
 
     formula: Formula
     params: Any
-    nobs: Any
+    nobs: Any = None
+    starts: Callable[[Any], Any] | None = None
+    prepare: Callable[[Any], Any] | None = None
 
 
 class Part(NamedTuple):
@@ -49,7 +56,12 @@ class Problem(NamedTuple):
     parts: list[Part]
     starts: Starts
     faults: dict[int, str]
+    restrictions: Restrictions
     collection: Collection | None = None
+
+    @property
+    def index(self) -> Any:
+        return None if self.collection is None else self.collection.index
 
     @property
     def sampled(self) -> bool:
@@ -64,6 +76,15 @@ class Problem(NamedTuple):
         observations = np.nan_to_num(part.nobs, nan=1.0).astype(np.float64)
         return Job(objective, datasets, reads, jax.device_put(captured), given, observations, plan, session, {})
 
+    def solving_job(self, part: Part, session: Session, runs: int, strategy: Strategy) -> Job:
+        job = self.job(part, session, runs, strategy.hessian, strategy.rewrite)
+        if strategy.curvature is None:
+            return job
+        objective, captured = recurved(
+            strategy.curvature, self.definition.formula, part.traced, self.starts.layout, part.datasets
+        )
+        return job._replace(recurved=(objective, jax.device_put(captured)))
+
     def on_natural_scale(self) -> "Problem":
         """The problem whose coordinates are the elements themselves."""
         layout = Layout.natural(self.starts.layout.schema)
@@ -75,7 +96,7 @@ def prepare(definition: Definition, collection: Collection, options: Options, ma
     if formula.joint and options.missing == "drop":
         raise ValueError('The data of Model.joint are never cut, so missing="drop" does not apply. Use "keep".')
     raw = [(members, show_gaps(d) if options.missing == "keep" else d) for members, d in collection.parts]
-    depends_on_data = callable(definition.params) or callable(options.start)
+    depends_on_data = callable(definition.params) or callable(options.start) or definition.starts is not None
 
     def find_starts(
         parts: list[tuple[np.ndarray, Datasets]], faults: dict[int, str], start: Any, sample: bool
@@ -83,7 +104,10 @@ def prepare(definition: Definition, collection: Collection, options: Options, ma
         usable = np.setdiff1d(np.arange(collection.size), list(faults)) if depends_on_data else np.arange(1)
         usable = usable if usable.size else np.arange(collection.size)
         batch = Batch(collection.size, _reader(parts), collection.align, many, usable, sample)
-        return resolve_starts(definition.params, start, options.fixed, batch)
+        if definition.starts is None:
+            return resolve_starts(definition.params, start, options.fixed, batch)
+        guesses = () if sample else _guesses(definition.starts, parts, usable)
+        return resolve_starts(definition.params, start, options.fixed, batch._replace(guesses=guesses))
 
     # Which rows count depends on the columns that the density reads, and tracing it needs the parameters' shapes.
     starts = find_starts(raw, _empty(raw, formula), None if depends_on_data else options.start, depends_on_data)
@@ -114,7 +138,23 @@ def prepare(definition: Definition, collection: Collection, options: Options, ma
             faults |= {int(members[d]): fault for d, fault in index_faults(traced, datasets, usable, params).items()}
     if faults and not many:
         raise ValueError(faults[0])
-    return Problem(definition, parts, starts, faults, collection)
+    restrictions = Restrictions.of(
+        [penalties_in(options.penalty)], constraints_in(options.constraints), starts.layout.schema
+    )
+    options.check_method(restrictions)
+    if collection.sampled and restrictions.penalty:
+        raise ValueError(
+            "A penalty is weighed against the log-likelihood, which sampling_weights= leave without a scale."
+        )
+    return Problem(definition, parts, starts, faults, restrictions, collection)
+
+
+def _guesses(
+    starts: Callable[[Any], Any], parts: list[tuple[np.ndarray, Datasets]], usable: np.ndarray
+) -> Iterator[Any]:
+    for members, datasets in parts:
+        for some, stacked in datasets.stacks(np.flatnonzero(np.isin(members, usable))):
+            yield members[some], starts(stacked)
 
 
 def _reader(parts: list[tuple[np.ndarray, Datasets]]) -> Any:

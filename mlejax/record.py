@@ -23,6 +23,7 @@ class Estimates(NamedTuple):
     cov: Any
     unknown: np.ndarray
     loglik: np.ndarray
+    penalty: np.ndarray
     nparams: np.ndarray
     steps: np.ndarray
     finishing: np.ndarray
@@ -67,6 +68,8 @@ class Recipe(NamedTuple):
     cov: str | None
     sampling_weights: bool
     missing: str
+    penalty: str | None
+    constraints: str | None
 
 
 class Record(NamedTuple):
@@ -107,6 +110,7 @@ def invalid_estimates(count: int, layout: Layout, with_cov: bool) -> Estimates:
         cov=np.zeros((*shape, shape[1])) if with_cov else None,
         unknown=np.full(shape, ~layout.fixed),
         loglik=np.full(count, np.nan),
+        penalty=np.zeros(count),
         nparams=np.full(count, layout.size),
         steps=np.zeros(count, np.int64),
         finishing=np.zeros(count, np.int32),
@@ -119,7 +123,7 @@ def invalid_estimates(count: int, layout: Layout, with_cov: bool) -> Estimates:
 
 def estimates_of(layout: Layout, given: np.ndarray, result: Search, with_cov: bool) -> Estimates:
     found = result.best.findings
-    invalid = found.ending == Ending.INVALID
+    invalid = found.ending >= Ending.INVALID
     if with_cov:
         found.covariance[:, layout.fixed] = found.covariance[:, :, layout.fixed] = 0.0
     return Estimates(
@@ -127,6 +131,7 @@ def estimates_of(layout: Layout, given: np.ndarray, result: Search, with_cov: bo
         cov=found.covariance if with_cov else None,
         unknown=found.unknown & ~layout.fixed,
         loglik=np.where(invalid, np.nan, found.value),
+        penalty=np.zeros(len(invalid)),
         nparams=np.full(len(invalid), layout.size),
         steps=found.steps,
         finishing=result.best.finishing,

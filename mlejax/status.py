@@ -17,7 +17,7 @@ class Status(enum.StrEnum):
     NOT_CONVERGED = "NOT_CONVERGED"
     """The solver stalled or ran out of steps."""
     INVALID = "INVALID"
-    """There are no usable data, or no start with a finite log-likelihood."""
+    """There are no usable data, no start with a finite log-likelihood, or no point that meets the constraints."""
 
 
 class FitWarning(UserWarning):
@@ -50,6 +50,7 @@ class Ending(enum.IntEnum):
     ABANDONED = 9
     ROUNDING = 10
     INVALID = 11
+    UNMET = 12
 
 
 STATUS_OF = {
@@ -65,4 +66,5 @@ STATUS_OF = {
     Ending.ABANDONED: Status.NOT_CONVERGED,
     Ending.ROUNDING: Status.NOT_CONVERGED,
     Ending.INVALID: Status.INVALID,
+    Ending.UNMET: Status.INVALID,
 }

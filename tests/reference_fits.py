@@ -17,6 +17,8 @@ from jax.scipy import special, stats
 import mlejax as ml
 
 ANSWERS = json.loads(Path(__file__).with_suffix(".json").read_text())
+FURTHER = json.loads(Path(__file__).with_name("further_fits.json").read_text())
+"""Likewise, for a lasso and two mixed models."""
 
 
 class Reference(NamedTuple):

@@ -1,6 +1,7 @@
 import tracemalloc
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
@@ -103,3 +104,13 @@ def test_a_wrong_sample_is_explained(sample, complaint):
     fit = ml.Model(lambda p, row: stats.norm.logpdf(row["y"], p), 0.0, sample).fit({"y": np.arange(4.0)})
     with pytest.raises(ValueError, match=complaint):
         fit.calibrate(10)
+
+
+def test_a_limit_taken_from_the_data_follows_each_replicate(rng):
+    model = ml.Model(
+        lambda p, x: -jnp.log(p) + 0 * x,
+        lambda x: ml.interval(2 * x.max(), x.max(), np.inf),
+        lambda key, p, x: p * jax.random.uniform(key),
+    )
+    fit = models.fit_with_status("BOUNDARY", model, rng.uniform(size=20))
+    assert fit.bootstrap(400, "parametric").params.mean() == pytest.approx(fit.params * 20 / 21, rel=0.01)

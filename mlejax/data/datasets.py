@@ -1,6 +1,7 @@
 """Many datasets over one set of columns, without copies."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -115,6 +116,30 @@ class Datasets:
 
         return trees.unflatten(self.template, list(map(array, self.sources)))
 
+    def stacks(self, members: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
+        """Members of one length at a time, with their data as arrays [datasets, rows, ...]. Empty ones are left out."""
+        members = members[np.argsort(self.lengths[members], kind="stable")]
+        width = sum(math.prod(source.shape) for source in self.sources)
+        for same in np.split(members, np.flatnonzero(np.diff(self.lengths[members])) + 1) if len(members) else ():
+            length = int(self.lengths[same[0]])
+            for span in trees.spans(len(same), max(1, _LARGEST_COPY // (length * width))) if length else ():
+                yield (
+                    same[span],
+                    trees.unflatten(self.template, [self._stack(s, same[span], length) for s in self.sources]),
+                )
+
+    def _stack(self, source: Source, members: np.ndarray, length: int) -> Any:
+        if source.column.dtype is None:
+            return None
+        begin = int(self.offsets[members[0]])
+        if source.role == "constant":
+            return np.asarray(source.take(members, members), source.column.dtype)
+        if self.order is None and self.offsets[members[-1] + 1] - begin == len(members) * length:
+            entries = source.between(begin, begin + len(members) * length)
+        else:
+            entries = source.take(members, self.rows_of_all(members))
+        return np.asarray(entries, source.column.dtype).reshape(len(members), length, *source.shape)
+
     def observations(self) -> np.ndarray:
         """The number of observations in each dataset: its rows, or the sum of their weights."""
         return self.totals(self.weights_in_use().astype(np.int64)) if self.has_counts else self.lengths
@@ -161,6 +186,12 @@ class Datasets:
             weight_scale=None if self.weight_scale is None else self.weight_scale[members],
             clusters=self.clusters and copied(self.clusters),
         )
+
+    def reordered(self, members: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> "Datasets":
+        """As `rebuilt`, but only the constants are copied."""
+        copy = self.rebuilt(members, rows, lengths)
+        sources = [new if old.role == "constant" else old for old, new in zip(self.sources, copy.sources, strict=True)]
+        return replace(copy, sources=sources, order=rows, weights=self.weights, origins=None, clusters=None)
 
     def chosen(self, members: np.ndarray) -> "Datasets":
         return self.rebuilt(members, self.rows_of_all(members), self.lengths[members])

@@ -19,8 +19,10 @@ def ascent(fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
 
 def _replay(site: Site) -> tuple[np.ndarray, np.ndarray]:
     strategy = site.options.strategy(site.layout.size)
-    job = site.problem.job(site.part, site.session, site.options.restarts or 1, strategy.hessian, strategy.rewrite)
-    engine = Engine(job, site.dataset, site.options.tol)
+    job = site.problem.solving_job(site.part, site.session, site.options.restarts or 1, strategy)
+    engine = site.problem.restrictions.applied_to(Engine(job, site.dataset, site.options.tol))
+    if engine.boxed:
+        raise ValueError("With ml.l1 or constraints= a run is a series of solves, so it has no one ascent to show.")
     result = search(engine, site.start, strategy)
     runs = result.runs if result.owner.size else result.best
     starts, longest = runs.start[:_MOST_RUNS], max(runs.findings.steps[:_MOST_RUNS].max(), 1)

@@ -25,6 +25,8 @@ def ready_for(problem: Problem, kind: Any) -> Problem:
     name, formula = name_of(kind), problem.definition.formula
     if problem.sampled and name not in (*ROBUST, None):
         raise ValueError(f'With sampling_weights=, cov={name!r} would be wrong. Use "sandwich", ml.cluster or ml.hac.')
+    if problem.restrictions.penalty and name not in ("observed", None):
+        raise ValueError(f"The {name} covariance does not allow for a penalty. Leave cov= out, or use bootstrap().")
     if name in ("opg", *ROBUST) and formula.joint and problem.parts[0].traced.terms is None:
         raise ValueError(
             f"The {name} covariance needs the score of each observation, but this model's log-likelihood is a single "
@@ -36,9 +38,8 @@ def ready_for(problem: Problem, kind: Any) -> Problem:
         raise ValueError("ml.hac needs rows in the order of time, and rows with counts from weights= have none.")
     if not isinstance(kind, Cluster):
         return problem
-    index = None if problem.collection is None else problem.collection.index
     parts = [
-        part._replace(datasets=with_clusters(part.datasets, kind.labels, index, part.traced.terms))
+        part._replace(datasets=with_clusters(part.datasets, kind.labels, problem.index, part.traced.terms))
         for part in problem.parts
     ]
     return problem._replace(parts=parts)

@@ -20,7 +20,7 @@ _HIGHER = 1e-4
 """A point that is this much above the fit is a better maximum."""
 
 
-_NO_MAXIMUM = [Ending.SPIKE, Ending.ABANDONED, Ending.ROUNDING, Ending.INVALID]
+_NO_MAXIMUM = [Ending.SPIKE, Ending.ABANDONED, Ending.ROUNDING, Ending.INVALID, Ending.UNMET]
 
 
 class Reach(enum.IntEnum):

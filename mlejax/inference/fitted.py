@@ -10,11 +10,11 @@ import numpy as np
 from mlejax import limits, trees
 from mlejax.data.datasets import Datasets
 from mlejax.data.digests import fingerprint
-from mlejax.fitting import Solution
+from mlejax.fitting import Solution, fit_problem
 from mlejax.likelihood.tracing import Formula, Traced
 from mlejax.options import Options
 from mlejax.parameters.layout import Layout
-from mlejax.parameters.starts import Starts
+from mlejax.parameters.starts import Starts, redeclared
 from mlejax.problem import Part, Problem, count_observations
 from mlejax.record import Estimates
 from mlejax.runner import draws
@@ -112,7 +112,7 @@ class Site(Fitted):
         """One run for each member, planned for so many."""
         limits.check_hessian(self.layout.size)
         job = self.problem.job(self.part, self.session, runs, rewrite=self.options.rewrite)
-        return Engine(job, self.dataset, self.options.tol)
+        return self.problem.restrictions.applied_to(Engine(job, self.dataset, self.options.tol))
 
     def refit(self, engine: Engine, starts: np.ndarray, safe: np.ndarray, rough: Any = False) -> Findings:
         """A start that is not finite retreats toward one that is `safe`. A `rough` run that halts is abandoned."""
@@ -130,7 +130,9 @@ class Site(Fitted):
         """The inverse information on the natural scale."""
         inverse = self.estimates.cov
         if inverse is None:
-            inverse = self.refit(self.engine(), self.point, self.start).covariance
+            problem = self.problem_on(self.part.datasets.chosen(self.dataset), self.part.traced, self.resumed())
+            options = replace(self.options, cov="observed", method="newton", restarts=None, max_steps=None)
+            inverse = fit_problem(problem, options, many=True).record.estimates.cov
         return np.where(self.layout.fixed[:, None] | self.layout.fixed | ~np.isfinite(inverse), 0.0, inverse)
 
     def jacobian(self) -> np.ndarray:
@@ -147,14 +149,14 @@ class Site(Fitted):
     def without_covariance(self) -> "Site":
         return replace(self, estimates=self.estimates._replace(cov=None))
 
-    def problem_on(self, datasets: Datasets, traced: Traced, starts: np.ndarray) -> Problem:
-        """The same model on other data, with a dataset for each member."""
+    def problem_on(self, datasets: Datasets, traced: Traced, starts: np.ndarray, redrawn: bool = False) -> Problem:
+        """The same model with a dataset for each member. If those are `redrawn`, limits that follow the data move."""
         nobs = count_observations(self.problem.definition, datasets, traced)
         part = Part(np.arange(len(self)), datasets, traced, nobs)
-        limits = self.problem.starts.limits[self.members]
-        return self.problem._replace(
-            parts=[part], starts=Starts(self.layout, starts, self.given, limits, {}), faults={}, collection=None
-        )
+        begun = Starts(self.layout, starts, self.given, self.problem.starts.limits[self.members], {})
+        if redrawn and callable(self.problem.definition.params) and self.problem.definition.starts is None:
+            begun = redeclared(begun, self.problem.definition.params, datasets.dataset)
+        return self.problem._replace(parts=[part], starts=begun, faults={}, collection=None)
 
 
 def square_root(covariances: np.ndarray) -> np.ndarray:

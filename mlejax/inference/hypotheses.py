@@ -80,6 +80,14 @@ def require_likelihood(record: Record, what: str, robust_too: bool = True) -> No
         )
 
 
+def require_regular(record: Record, what: str, inequalities_too: bool = True) -> None:
+    require_likelihood(record, what)
+    if record.recipe.penalty:
+        raise ValueError(f"With a penalty, {what} has no known distribution. Use ml.compare or cross_validate.")
+    if inequalities_too and record.recipe.constraints == "inequalities":
+        raise ValueError(f"With ml.at_least, {what} has no chi-square distribution. {_BY_BOOTSTRAP}")
+
+
 def differences(a: Record, b: Record) -> list[tuple[np.ndarray, str]]:
     """The datasets on which two log-likelihoods cannot be compared, for each reason."""
     if len(a.nobs) != len(b.nobs):
@@ -99,14 +107,19 @@ def likelihood_ratio(
 ) -> Outcomes:
     (restricted, full), (null, alternative) = records, fitted
     for record in records:
-        require_likelihood(record, "the likelihood-ratio test")
+        require_regular(record, "the likelihood-ratio test", inequalities_too=bootstrap is None)
     reasons = differences(restricted, full)
     gain, df = (
         full.estimates.loglik - restricted.estimates.loglik,
         full.estimates.nparams - restricted.estimates.nparams,
     )
     result = Outcomes.by_chi_square(np.where(gain > _LEVEL / 100, 2 * gain, 0.0), df)
-    reasons.append((df <= 0, "The full model has no more parameters than the restricted one, which comes first."))
+    reasons.append(
+        (
+            (df <= 0) & ("inequalities" not in (full.recipe.constraints, restricted.recipe.constraints)),
+            "The full model has no more parameters than the restricted one, which comes first.",
+        )
+    )
     # A supremum at a bound or at infinity is extrapolated, and so is less exact.
     level = np.where(full.estimates.unknown.any(1), 1e-3, _LEVEL) + 1e-12 * np.abs(full.estimates.loglik)
     for where, reason in [*reasons, (gain < -level, _NEGATIVE)]:
@@ -155,7 +168,7 @@ def _by_bootstrap(result: Outcomes, restricted: Fitted, full: Fitted, count: int
 
 
 def _refitted(site: Site, columns: dict[str, np.ndarray], starts: np.ndarray, restarts: int | None) -> np.ndarray:
-    problem = site.problem_on(*with_columns(site, columns), starts)
+    problem = site.problem_on(*with_columns(site, columns), starts, redrawn=True)
     estimates = fit_problem(problem, replace(refit_options(site), restarts=restarts), many=True).record.estimates
     return np.where(estimates.reached, estimates.loglik, np.nan)
 
@@ -188,7 +201,9 @@ def wald(record: Record, hypothesis: Linearised) -> Outcomes:
 
 def score(record: Record, restricted: Fitted, full: Fitted) -> Outcomes:
     """`full` stands at its starts. The information is of the restricted fit's kind, and is taken at the null."""
-    require_likelihood(record, "the score test")
+    require_regular(record, "the score test")
+    if full.problem.restrictions.penalty or full.problem.restrictions.constraints:
+        raise ValueError("The full model of a score test can have no penalty or constraints.")
     estimates, count = record.estimates, len(full)
     embedding: Embedding = by_names(record, full.layout.schema, full.problem.starts.limits, full.estimates.fixed)
     named = np.isfinite(embedding.values).all() and record.schema.names == full.layout.schema.names

@@ -110,6 +110,9 @@ def _embed(null: Site, site: Site) -> Embedding:
     vanished, lost = _lost_information(site, point, elsewhere)
     # What the restricted fit itself has on a bound or at infinity is a nuisance parameter, and does no harm.
     excess = lost - _is_irregular(null.estimates.verdicts).sum(1)
+    if (constrained := site.layout.size > found.nparams).any():
+        # Constraints may be what identifies the model.
+        excess -= np.where(constrained, _lost_information(site, elsewhere, elsewhere)[1], 0)
     # A parameter at a limit has to be there. One that is not identified could as well be anywhere.
     matters = ~(engine.values(np.where(vanished, site.start, point)) > -100 * _PERFECT)
     kinds = {

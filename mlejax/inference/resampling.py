@@ -94,7 +94,7 @@ def _refit_replicates(
         draw = _drawer(site, kind, seed)
         for owner, number in replicates(site, range(count)):
             each = site[owner]
-            problem = each.problem_on(*draw(each, number), each.resumed())
+            problem = each.problem_on(*draw(each, number), each.resumed(), redrawn=True)
             solution = fit_problem(problem, refit_options(site, cov), many=True)
             found, index = solution.record.estimates, (where[owner], number)
             refits.values[index], refits.ending[index] = _usable(each, found), found.ending

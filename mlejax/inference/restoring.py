@@ -17,6 +17,9 @@ def options_of(record: Record, many: bool, given: dict[str, Any]) -> dict[str, A
     """The options that the record can tell, under those that the user gives."""
     if record.recipe.cov in ("cluster", "hac") and "cov" not in given:
         raise ValueError(f"This result has a {record.recipe.cov} covariance. Give its cov= again too.")
+    for name in ("penalty", "constraints"):
+        if bool(getattr(record.recipe, name)) != bool(given.get(name)):
+            raise ValueError(f"Give {name}= as it was given for this result.")
     estimates = record.estimates
     values = estimates.values.T if many else estimates.values[0]
     fixed = {record.schema.names[i]: values[i] for i in np.flatnonzero(estimates.fixed[0]).tolist()}

@@ -35,10 +35,18 @@ class Quantity(NamedTuple):
         """The values, and the Jacobians."""
         return self._map(_with_jacobian, at)
 
-    def _map(self, compute: Callable[..., Any], at: np.ndarray) -> Any:
-        size = int(np.clip(_ELEMENTS_AT_ONCE // (self.schema.elements * at.shape[1]), 1, 1024 if len(at) > 8 else 1))
+    def hessians(self, at: np.ndarray) -> np.ndarray:
+        """Of the sum of the values."""
+        return self._map(_hessian, at, at.shape[1])
+
+    def _map(self, compute: Callable[..., Any], at: np.ndarray, width: int = 1) -> Any:
+        size = int(
+            np.clip(_ELEMENTS_AT_ONCE // (width * self.schema.elements * at.shape[1]), 1, 1024 if len(at) > 8 else 1)
+        )
         function = jax.vmap(partial(compute, self), (0, None))
-        program = compiled((compute, self.function), function, np.zeros((size, at.shape[1])), self.captured)
+        program = compiled(
+            (compute, self.function), function, np.zeros((size, at.shape[1])), self.captured, whole=function
+        )
         parts = [
             jax.device_get(program(at[np.minimum(span.start + np.arange(size), len(at) - 1)], self.captured))
             for span in trees.spans(len(at), size)
@@ -55,6 +63,10 @@ def _with_jacobian(quantity: Quantity, values: jax.Array, captured: Any) -> tupl
     forward = mode.forward_gradient or (mode.forward_hessian and len(values) <= 4 * quantity.schema.elements)
     differentiate: Any = jax.jacfwd if forward else jax.jacrev
     return _flat(quantity, values, captured), differentiate(partial(_flat, quantity))(values, captured)
+
+
+def _hessian(quantity: Quantity, values: jax.Array, captured: Any) -> jax.Array:
+    return quantity.function.mode.second_order(lambda v: (_flat(quantity, v, captured).sum(), ()), values)[3]
 
 
 def trace_quantity(function: Callable[[Any], Any], parameters: Schema, default_name: str = "g") -> Quantity:

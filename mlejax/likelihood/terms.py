@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from mlejax.likelihood.density import Density
 from mlejax.likelihood.differentiation import USUAL, Mode
 from mlejax.likelihood.graph import Graph, call, variable
+from mlejax.likelihood.quantities import Quantity
 from mlejax.likelihood.smoothing import smoothed
 from mlejax.likelihood.surface import Summand, Surface, View
 from mlejax.parameters.layout import Layout
@@ -29,6 +30,14 @@ class Addend(NamedTuple):
     term: Term
     captured: tuple[Any, ...]
     setting: Any
+
+
+class Boxed(NamedTuple):
+    """The term min of m c(parameters) over multipliers m between `lo` and `hi`, which have a row for each run."""
+
+    quantity: Quantity
+    lo: Any
+    hi: Any
 
 
 @dataclass(frozen=True)

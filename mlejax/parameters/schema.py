@@ -66,6 +66,22 @@ class Schema:
                 return self.names.index(spelled)
         raise ValueError(f"{asker} names {name!r}, which is not a parameter. The parameters are {listing(self.names)}.")
 
+    def positions(self, names: Any, asker: str) -> np.ndarray:
+        """Of the elements of one or more parameters or elements, or of all for None."""
+        spans = {leaf.name: range(span.start, span.stop) for leaf, span in zip(self.leaves, self.spans, strict=True)}
+        names = spans if names is None else [names] if isinstance(names, str) else names
+
+        def of(name: str) -> Any:
+            within = [
+                i
+                for own, span in spans.items()
+                if own == name or own.startswith((f"{name}.", f"{name}["))
+                for i in span
+            ]
+            return within or [self.position(name, asker)]
+
+        return np.array([i for name in names for i in of(name)], int)
+
     def unflatten(self, flat: np.ndarray) -> Any:
         return trees.unflatten(self.template, self.split(flat))
 

@@ -1,6 +1,6 @@
 """Combine a model's declared parameters with `start=` and `fixed=`, for one dataset or many."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from mlejax.parameters.declare import Parameter
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.schema import Leaf, Schema, named_values, read_declaration
+
+_REDECLARED_AT_FIRST = 24
 
 
 class Starts(NamedTuple):
@@ -30,11 +32,15 @@ class Batch(NamedTuple):
     usable: Any
     only_shapes: bool = False
     """Whether one dataset is enough, and its values need not be valid."""
+    guesses: Iterable[tuple[np.ndarray, Any]] | None = None
+    """From a model's `starts`: some datasets, and values for them. With these, one dataset declares for all."""
 
 
 def resolve_starts(params: Any, start: Any, fixed: Mapping[str, Any] | None, batch: Batch) -> Starts:
     faults: dict[int, str] = {}
     schema, given = _declared(params, batch, faults)
+    if batch.guesses is not None:
+        given = _guessed(schema, _for_each_dataset(given, batch), batch)
     if callable(start):
         given = _for_each_dataset(given, batch)
         for dataset, values in _call_on_each(start, batch, faults):
@@ -64,6 +70,30 @@ def resolve_starts(params: Any, start: Any, fixed: Mapping[str, Any] | None, bat
     point = np.nan_to_num(layout.unconstrain(given[:, 0], given), nan=0.0, posinf=0.0, neginf=0.0)
     point, given, limits = (np.broadcast_to(a, (batch.size, *a.shape[1:])) for a in (point, given, limits))
     return Starts(layout, point, given, limits, faults)
+
+
+def redeclared(starts: Starts, params: Callable[[Any], Any], dataset: Callable[[int], Any]) -> Starts:
+    """The starts for resampled datasets, if their limits or declared constants depend on the data."""
+    layout, count = starts.layout, len(starts.point)
+    constant = np.concatenate([_held_by_declaration(leaf) for leaf in layout.schema.leaves])
+
+    def declared(number: int) -> np.ndarray:
+        schema, numbers = read_declaration(params(dataset(number)))
+        if schema.elements != layout.schema.elements:
+            raise ValueError("The parameters' shapes depend on the values of the data, so they change when resampled.")
+        return numbers
+
+    tried = np.unique(np.linspace(0, count - 1, _REDECLARED_AT_FIRST).astype(int))
+    numbers = np.array([declared(number) for number in tried])
+    same_constants = numbers[:, 0, constant] == starts.given[tried, 0][:, constant]
+    if (numbers[:, 1:] == starts.limits[tried]).all() and same_constants.all():
+        return starts
+    numbers = np.array([declared(number) for number in range(count)])
+    given = np.where((layout.fixed & ~constant) & (np.arange(3) == 0)[:, None], starts.given, numbers)
+    layout.tighten(given)
+    point = layout.unconstrain(layout.constrain(starts.point, starts.given), given)
+    point = np.where(np.isfinite(point), point, np.nan_to_num(layout.unconstrain(given[:, 0], given)))
+    return Starts(layout, point, given, numbers[:, 1:], {})
 
 
 def check_declaration(params: Any) -> None:
@@ -122,7 +152,7 @@ def _declared(params: Any, batch: Batch, faults: dict[int, str]) -> tuple[Schema
     declarations = ((dataset, *read_declaration(tree)) for dataset, tree in _call_on_each(params, batch, faults))
     first, schema, numbers = next(declarations)
     given = _for_each_dataset(numbers[None], batch)
-    for dataset, other, numbers in () if batch.only_shapes else declarations:
+    for dataset, other, numbers in () if batch.only_shapes or batch.guesses is not None else declarations:
         if other.leaves != schema.leaves:
             raise ValueError(
                 f"The parameters of dataset {dataset} differ in name or shape from those of dataset {first}. "
@@ -130,6 +160,20 @@ def _declared(params: Any, batch: Batch, faults: dict[int, str]) -> tuple[Schema
             )
         given[dataset] = numbers
     return schema, given
+
+
+def _guessed(schema: Schema, given: np.ndarray, batch: Batch) -> np.ndarray:
+    """A guess that breaks its constraint, as on data that are all alike, gives way to the declared start."""
+    guessed = given.copy()
+    for datasets, values in batch.guesses or ():
+        some = batch._replace(size=len(datasets), many=True, align=lambda value: value)
+        guessed[datasets] = assign(schema, guessed[datasets], values, "starts", some)[0]
+    value, lo, hi = guessed.transpose(1, 0, 2)
+    for leaf, span in zip(schema.leaves, schema.spans, strict=True):
+        inside = ((lo[:, span] < value[:, span]) & (value[:, span] < hi[:, span]) | _held_by_declaration(leaf)).all(1)
+        valid = inside & _whole_array_rule(leaf, np.nan_to_num(value[:, span]).reshape(-1, *leaf.shape))[0]
+        given[valid, 0, span] = value[valid, span]
+    return given
 
 
 def _call_on_each(function: Callable[[Any], Any], batch: Batch, faults: dict[int, str]) -> Iterator[tuple[int, Any]]:

@@ -15,6 +15,11 @@ from mlejax.wording import counted
 
 STATUSES = np.array([STATUS_OF[ending] for ending in Ending], object)
 VERDICTS = np.array([verdict.name.lower() for verdict in Verdict], object)
+_PENALTIES = {
+    None: "",
+    "smooth": " The covariance is the inverse penalised information, and nparams the effective degrees of freedom.",
+    "lasso": " There are no standard errors, since they would ignore that the lasso chose which estimates are 0.",
+}
 
 
 class Fields:
@@ -72,13 +77,19 @@ class Fields:
 
     @property
     def cov_kind(self) -> str | None:
-        """One of "observed", "expected", "opg", "sandwich", "cluster" and "hac", or None."""
-        return self._record.recipe.cov
+        """One of "observed", "expected", "opg", "sandwich", "cluster", "hac" and "penalised", or None."""
+        recipe = self._record.recipe
+        return "penalised" if recipe.penalty and recipe.cov else recipe.cov
 
     @property
     def loglik(self) -> Any:
         """The maximised log-likelihood, with every constant."""
         return self._shown(self._record.estimates.loglik)
+
+    @property
+    def penalty(self) -> Any:
+        """What the penalties subtract from `loglik` at the estimates."""
+        return self._shown(self._record.estimates.penalty)
 
     @property
     def nobs(self) -> Any:
@@ -87,7 +98,7 @@ class Fields:
 
     @property
     def nparams(self) -> Any:
-        """The number of free dimensions."""
+        """The number of free dimensions, less those that constraints remove. With a penalty, the effective number."""
         return self._shown(self._record.estimates.nparams)
 
     @property
@@ -164,7 +175,11 @@ def _message(record: Record, dataset: int) -> str:
         return record.faults[dataset]
     estimates = record.estimates
     ending, steps = Ending(estimates.ending[dataset]), estimates.steps[dataset]
-    message = describe(ending, steps, record.schema.names, estimates.verdicts[dataset], estimates.ridge[dataset])
+    verdicts, ridge, recipe = estimates.verdicts[dataset], estimates.ridge[dataset], record.recipe
+    message = describe(ending, steps, record.schema.names, verdicts, ridge, recipe.penalty == "lasso")
+    if estimates.reached[dataset]:
+        message += _PENALTIES[recipe.penalty]
+        message += " The standard errors take the active constraints as given." * bool(recipe.constraints)
     if finishing := estimates.finishing[dataset]:
         message += f" The optimiser stopped short of the tolerance, and {counted(finishing, 'Newton step')} followed."
     if passed_over := estimates.passed_over[dataset]:

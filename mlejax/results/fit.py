@@ -43,7 +43,7 @@ class Fit(Result, tables.Summarised):
         """A readable table of the estimates. It is a string that shows as HTML in a notebook."""
         facts = {"log-likelihood": self.loglik, "AIC": self.aic, "BIC": self.bic, "observations": self.nobs}
         notes = [f"The starts found {len(self.optima)} distinct maxima: see .optima."] * (len(self.optima) > 1)
-        notes += [f"Covariance: {self.cov_kind}."] * (self.cov_kind not in ("observed", None))
+        notes += [f"Covariance: {self.cov_kind}."] * (self.cov_kind not in ("observed", "penalised", None))
         lines = [f"{self.status}. {self.message}", *notes, tables.figures(facts)]
         return tables.estimate_table(lines, self._columns(level), level)
 
@@ -56,7 +56,7 @@ class Fit(Result, tables.Summarised):
 
     def plot(self, names: Any = None, level: float = 0.95, ax: Any = None) -> Any:
         """The estimates, or those in `names`, with their Wald intervals."""
-        columns, chosen = self._columns(level), self._positions(names, "plot")
+        columns, chosen = self._columns(level), self._record.schema.positions(names, "plot")
         figures = (np.array(columns[name])[chosen] for name in ("name", "estimate", "lower", "upper"))
         return plots.intervals(*figures, level, ax)
 
@@ -144,7 +144,7 @@ class Fits(Result, tables.Summarised):
 
     def plot(self, name: str | None = None, level: float = 0.95, ax: Any = None) -> Any:
         """One parameter's estimates in order of size, with their Wald intervals. By default it is the first."""
-        (i,), (lower, upper) = self._positions(name or self.names[0], "plot"), self._interval(level)
+        (i, *_), (lower, upper) = self._record.schema.positions(name or self.names[0], "plot"), self._interval(level)
         known = self.converged
         figures = (array[known, i] for array in (self._record.estimates.values, lower, upper))
         return plots.batch(self.names[i], self.labels[known], *figures, level, len(self), ax)

@@ -140,3 +140,13 @@ def ascent(steps: np.ndarray, values: np.ndarray, ax: Any) -> Any:
     ax.set_yscale("symlog", linthresh=0.01)
     ax.set_ylim(ax.dataLim.ymax * 2 + 0.01, -0.003)
     return ax
+
+
+def validation(strengths: np.ndarray | None, loglik: np.ndarray, stderr: np.ndarray, best: int, ax: Any) -> Any:
+    ax = axes(ax, "penalty" if strengths is None else "strength of the penalty", "held-out log-likelihood")
+    x = np.arange(len(loglik)) if strengths is None else strengths
+    ax.errorbar(x, _finite(loglik), _finite(stderr), fmt="o", markersize=4, elinewidth=0.8)
+    ax.axvline(x[best], label="best", **_GUIDE)
+    ax.set_xscale("linear" if strengths is None else "log")
+    ax.legend()
+    return ax

@@ -116,7 +116,7 @@ def profile(state: State, target: Target, level: float, points: int, values: Any
     curve = profiles.heights(fitted, quantity, entries, grid[:, :, None], boundary.rise)
     ends, reach, rise = _reported(state, boundary)
     ends, reach, schema = ends[:, 0, :, 0], reach[:, 0], state.record.schema
-    is_open, maximum = (reach == Reach.OPEN) | (reach == Reach.WALL), state.record.estimates.loglik
+    is_open, maximum = (reach == Reach.OPEN) | (reach == Reach.WALL), _height(state)
     messages = np.array([_describe(*each) for each in zip(ends, reach, rise.amount, strict=True)], object)
     return Profile(
         names[0],
@@ -143,13 +143,19 @@ def surface(state: State, a: Target, b: Target, points: int) -> Surface:
     at = np.stack(np.broadcast_arrays(x[:, :, None], y[:, None, :]), axis=-1).reshape(len(x), -1, 2)
     drop = profiles.heights(fitted, quantity, entries, at, boundary.rise).drop.reshape(-1, points, points)
     _reported(state, boundary)
-    maximum = state.record.estimates.loglik
+    maximum = _height(state)
     return Surface((names[0], names[1]), *map(state.shown, (estimate, maximum, x, y, maximum[:, None, None] - drop)))
 
 
 def _profilable(state: State) -> Fitted:
     require_likelihood(state.record, "a profile")
+    if state.record.recipe.penalty == "lasso":
+        raise ValueError("A profile of the lasso would ignore that it chose which estimates are 0, so there is none.")
     return state.at_supremum("A profile")
+
+
+def _height(state: State) -> np.ndarray:
+    return state.record.estimates.loglik - state.record.estimates.penalty
 
 
 def _at_least(points: int, least: int) -> int:

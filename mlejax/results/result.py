@@ -43,7 +43,7 @@ class Result(Fields):
                 parameter's bound, or at infinity. The bootstrap's is the percentile interval of `bootstrap()`.
             names: Parameters or elements, if only some are wanted. The others get NaN.
         """
-        chosen = self._positions(names, "names=")
+        chosen = self._record.schema.positions(names, "names=")
         if method == "wald":
             limits = self._interval(level)
         elif method == "profile":
@@ -65,7 +65,7 @@ class Result(Fields):
         """Test that `g(params)` is 0. `g` may also be names that are 0, or a dict of names and their values."""
         if not callable(g):
             nulls = g if isinstance(g, Mapping) else dict.fromkeys([g] if isinstance(g, str) else g, 0.0)
-            chosen = [self._positions(name, "wald_test") for name in nulls]
+            chosen = [self._record.schema.positions(name, "wald_test") for name in nulls]
             values = np.concatenate([np.resize(v, len(each)) for v, each in zip(nulls.values(), chosen, strict=True)])
             return self.wald_test(lambda params: element(params, np.concatenate(chosen)) - jnp.asarray(values, float))
         if self._record.estimates.cov is None:
@@ -122,14 +122,3 @@ class Result(Fields):
         `options` are those of the fit that describe the data, such as `by`, `weights` and `shared`.
         """
         return self._in_state(self._state._replace(fitted=model._restore(self._state, data, **options)))
-
-    def _positions(self, names: Any, asker: str) -> np.ndarray:
-        """Of the elements of these parameters or elements, or of all."""
-        schema = self._record.schema
-        if names is None:
-            return np.arange(schema.elements)
-        spans = {
-            leaf.name: range(span.start, span.stop) for leaf, span in zip(schema.leaves, schema.spans, strict=True)
-        }
-        names = [names] if isinstance(names, str) else names
-        return np.array([i for name in names for i in spans.get(name) or [schema.position(name, asker)]], int)

@@ -8,11 +8,12 @@ import numpy as np
 from mlejax import trees
 from mlejax.runner.engine import Engine
 from mlejax.runner.methods import FirstOrder
+from mlejax.runner.multipliers import enforce
 from mlejax.solvers.base import Outcome, Stop
 from mlejax.status import Ending
 from mlejax.verdicts.curvature import analyse
 from mlejax.verdicts.diagnosis import diagnose
-from mlejax.verdicts.findings import Findings, as_solved
+from mlejax.verdicts.findings import Findings, as_solved, disbelieve
 
 NEWTON_STEPS = 1000
 _NEAR = 0.01
@@ -29,15 +30,25 @@ class Strategy(NamedTuple):
     seed: int
     default_steps: bool
     rewrite: bool
+    curvature: str | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the solver itself sees the observed information."""
+        return self.optimiser is None and self.curvature is None
 
 
 class Attempts(NamedTuple):
-    """`start` is where each run began, after any repair. `finishing` counts Newton steps after an optimiser's."""
+    """`start` is where each run began, after any repair. `finishing` counts Newton steps after another method's.
+
+    `active` says which constraints bind.
+    """
 
     findings: Findings
     start: np.ndarray
     concave: np.ndarray
     finishing: np.ndarray
+    active: np.ndarray
 
 
 class Conditions(NamedTuple):
@@ -59,20 +70,37 @@ def attempt(
     conditions: Conditions | None = None,
 ) -> Attempts:
     conditions = conditions or Conditions(np.zeros(len(starts), bool), np.full(len(starts), -np.inf))
-    result = _with_fallbacks(engine, starts, strategy, conditions)
+    result = _within_constraints(engine, starts, strategy, conditions)
     if (invalid := np.flatnonzero(result.findings.ending == Ending.INVALID)).size and engine.layout.size:
         repaired = _repair(engine.plain()[invalid], starts[invalid], substitutes(invalid), strategy)
         if (found := np.isfinite(repaired).all(1)).any():
-            again = _with_fallbacks(
+            again = _within_constraints(
                 engine[invalid[found]], repaired[found], strategy, trees.take(conditions, invalid[found])
             )
             trees.put(result, invalid[found], again)
     return result
 
 
-def _with_fallbacks(engine: Engine, starts: np.ndarray, strategy: Strategy, conditions: Conditions) -> Attempts:
+def _within_constraints(engine: Engine, starts: np.ndarray, strategy: Strategy, conditions: Conditions) -> Attempts:
+    if engine.boxed is None:
+        return _with_fallbacks(engine, starts, starts, strategy, conditions)
+    # The warm start is for a solve from afar, and all but the first of these begin at the end of the last.
+    onward = strategy._replace(rewrite=False)
+    enforced = enforce(
+        engine, starts, lambda some, points, runs: solve(some, points, onward, conditions.relative[runs])
+    )
+    result = _with_fallbacks(enforced.engine, enforced.point, starts, onward, conditions)
+    result.findings.steps[:] += enforced.steps
+    disbelieve(result.findings, enforced.unmet)
+    result.findings.ending[enforced.unmet] = Ending.UNMET
+    return result._replace(active=enforced.active)
+
+
+def _with_fallbacks(
+    engine: Engine, points: np.ndarray, starts: np.ndarray, strategy: Strategy, conditions: Conditions
+) -> Attempts:
     """A rewritten density may be NaN where the plain one is not, and that may have needless NaN derivatives."""
-    outcome = solve(engine, starts, strategy, conditions.relative)
+    outcome = solve(engine, points, strategy, conditions.relative)
     outdone = (outcome.value < conditions.to_beat) & np.isin(outcome.stop, [Stop.HALTED, Stop.OUT_OF_STEPS])
     result = _judge(engine, outcome._replace(stop=np.where(outdone, Stop.ABANDONED, outcome.stop)), starts, strategy)
     ending = result.findings.ending
@@ -82,7 +110,9 @@ def _with_fallbacks(engine: Engine, starts: np.ndarray, strategy: Strategy, cond
         failed = outcome.undefined & (ending >= Ending.OUT_OF_STEPS) & ~outdone
         fallback = engine.guarded() if failed.any() else None
     if fallback is not None and failed.any():
-        second = _with_fallbacks(fallback[failed], starts[failed], strategy, trees.take(conditions, failed))
+        second = _with_fallbacks(
+            fallback[failed], points[failed], starts[failed], strategy, trees.take(conditions, failed)
+        )
         better = second.findings.ending <= ending[failed]
         trees.put(result, np.flatnonzero(failed)[better], trees.take(second, better))
     return result
@@ -94,7 +124,7 @@ def solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any)
         stop, no = np.where(np.isfinite(value), Stop.CERTIFIED, Stop.NOT_FINITE), np.zeros(count, bool)
         return Outcome(starts, value.copy(), np.zeros((count, 0, 0)), np.zeros(count, int), stop, no, no)
     if strategy.optimiser is None:
-        return engine.maximise(
+        return engine.recurved().maximise(
             starts, strategy.max_steps, warm_start=strategy.rewrite and strategy.default_steps, relative=relative
         )
     observations = engine.job.observations[engine.dataset]
@@ -102,16 +132,16 @@ def solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any)
 
 
 def _judge(engine: Engine, outcome: Outcome, starts: np.ndarray, strategy: Strategy) -> Attempts:
-    finishing = np.zeros(len(starts), int)
-    if strategy.optimiser is None or not engine.layout.size:
+    finishing, active = np.zeros(len(starts), int), np.zeros((len(starts), 0), bool)
+    if strategy.is_exact or not engine.layout.size:
         return Attempts(
-            diagnose(engine, outcome, starts, strategy.max_steps), starts.copy(), outcome.concave, finishing
+            diagnose(engine, outcome, starts, strategy.max_steps), starts.copy(), outcome.concave, finishing, active
         )
 
     size = engine.layout.size if strategy.hessian else 0
     findings = as_solved(engine, outcome._replace(covariance=np.zeros((len(starts), size, size))))
     findings.ending[outcome.stop == Stop.CERTIFIED] = Ending.SCORE_ONLY
-    result = Attempts(findings, starts.copy(), outcome.concave, finishing)
+    result = Attempts(findings, starts.copy(), outcome.concave, finishing, active)
     if not strategy.hessian:
         return result
 
@@ -127,7 +157,9 @@ def _judge(engine: Engine, outcome: Outcome, starts: np.ndarray, strategy: Strat
         gave_up = (outcome.stop[examined] != Stop.CERTIFIED) & (ending.stop == Stop.CERTIFIED)
         kept = ~(gave_up & (final.value > outcome.value[examined] + 2 * _NEAR))
         extra = np.where(outcome.stop[examined] == Stop.CERTIFIED, 0, final.steps)
-        finished = Attempts(final._replace(steps=outcome.steps[examined]), starts[examined], ending.concave, extra)
+        finished = Attempts(
+            final._replace(steps=outcome.steps[examined]), starts[examined], ending.concave, extra, active[examined]
+        )
         trees.put(result, np.flatnonzero(examined)[kept], trees.take(finished, kept))
     return result
 

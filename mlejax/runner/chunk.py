@@ -37,6 +37,8 @@ class Job(NamedTuple):
     session: Session
     recent: dict[Any, Any]
     """The blocks of the latest chunk, under the key of its objective."""
+    recurved: tuple[Objective, tuple[Any, ...]] | None = None
+    """For scoring and BHHH: the objective that the solver steps on, and what it closes over."""
 
 
 class Chunk:

@@ -11,7 +11,7 @@ from mlejax.likelihood import smoothing
 from mlejax.likelihood.differentiation import FORWARD, USUAL
 from mlejax.likelihood.objective import Objective
 from mlejax.likelihood.surface import View
-from mlejax.likelihood.terms import Addend
+from mlejax.likelihood.terms import Addend, Boxed
 from mlejax.parameters.layout import Layout
 from mlejax.runner.blocks import block_counts
 from mlejax.runner.chunk import Chunk, Job
@@ -32,6 +32,8 @@ class Engine:
     tol: float
     view: View = View(None)  # noqa: RUF009 - immutable
     addends: tuple[Addend, ...] = ()
+    boxed: Boxed | None = None
+    """Constraints, which `maximise` ignores. `multipliers.enforce` turns them into an addend."""
 
     @property
     def layout(self) -> Layout:
@@ -54,7 +56,19 @@ class Engine:
 
     def __getitem__(self, runs: Any) -> "Engine":
         addends = tuple(addend._replace(setting=trees.take(addend.setting, runs)) for addend in self.addends)
-        return replace(self, dataset=self.dataset[runs], view=trees.take(self.view, runs), addends=addends)
+        boxed = self.boxed and self.boxed._replace(lo=self.boxed.lo[runs], hi=self.boxed.hi[runs])
+        return replace(self, dataset=self.dataset[runs], view=trees.take(self.view, runs), addends=addends, boxed=boxed)
+
+    def within(self, boxed: Boxed | None) -> "Engine":
+        return replace(self, boxed=boxed)
+
+    def recurved(self) -> "Engine":
+        """The same runs with the job's stand-in for the observed information, if it has one."""
+        if self.job.recurved is None:
+            return self
+        objective, captured = self.job.recurved
+        engine = self._with(objective)
+        return replace(engine, job=engine.job._replace(captured=captured))
 
     def loosened(self, tol: float) -> "Engine":
         return replace(self, tol=max(tol, self.tol))

@@ -105,7 +105,7 @@ def _choose(runs: Findings, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     has_maximum = highest(np.isin(runs.ending, [Ending.MAXIMUM, Ending.SCORE_ONLY, Ending.BOUNDARY, Ending.FLAT])) > 0
     standing = np.select(
         [
-            np.isin(runs.ending, [Ending.INVALID, Ending.ABANDONED]),
+            np.isin(runs.ending, [Ending.INVALID, Ending.ABANDONED, Ending.UNMET]),
             runs.ending == Ending.ROUNDING,
             (runs.ending == Ending.SPIKE) & has_maximum,
         ],
@@ -133,4 +133,5 @@ def _is_settled(best: Findings, runs: Findings, owner: np.ndarray) -> np.ndarray
     dissent = np.bincount(owner, ~agrees & (runs.ending < Ending.ROUNDING), len(best.value))
     support = np.bincount(owner, agrees, len(best.value))
     unanimous = (dissent == 0) & (support > 2) & (best.ending < Ending.OUT_OF_STEPS)
+    unanimous |= (best.ending == Ending.UNMET) & (np.bincount(owner, minlength=len(best.value)) > 8)
     return unanimous | (best.ending <= Ending.BOUNDARY) & (support > 1)

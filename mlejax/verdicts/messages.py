@@ -20,7 +20,8 @@ _OPENINGS = {
     Ending.UNBOUNDED: "There is no maximum: the log-likelihood grows without limit. " + _SIGN,
     Ending.SPIKE: (
         "There is no maximum: the log-likelihood grows without limit, as it does when a density narrows onto one "
-        "value or an edge of its support reaches one. Bound the parameter, or use more data. " + _SIGN
+        "value or an edge of its support reaches one. Bound the parameter, give it a penalty= such as ml.prior, or "
+        "use more data. " + _SIGN
     ),
     Ending.OUT_OF_STEPS: (
         "Not converged after {steps}. Raise max_steps=, or try a better start=, more restarts= or another method=. "
@@ -30,6 +31,10 @@ _OPENINGS = {
         "Stalled after {steps}, at a point that is not a maximum. Try a better start= or more restarts=, and run "
         "model.check(data) to look for jumps or wrong derivatives. " + _SIGN
     ),
+    Ending.UNMET: (
+        "The constraints cannot be met: no run came close to satisfying them all. Check that they do not contradict "
+        "each other or the parameters' limits, or give a start= that satisfies them."
+    ),
     Ending.ROUNDING: (
         "Stopped after {steps} where rounding error swamps the log-likelihood. Try a start= of more moderate size, "
         "write the density so that large terms do not cancel, or run model.check(data) to test its derivatives."
@@ -38,7 +43,8 @@ _OPENINGS = {
 _VERDICTS = {
     Verdict.DIVERGING: (
         "{names} {is_} diverging. Separated classes do this, as does a model that tends to a simpler one, such as a "
-        "Student-t to the normal. Drop or fix what diverges, or bound it with ml.interval."
+        "Student-t to the normal. Drop or fix what diverges, bound it with ml.interval, or give it a penalty= "
+        "such as ml.l2."
     ),
     Verdict.UNIDENTIFIED: "{names} {is_} not identified{ridge}. Drop a redundant term, or hold one with fixed=.",
     Verdict.AT_BOUND: (
@@ -49,10 +55,15 @@ _VERDICTS = {
 }
 
 
-def describe(ending: Ending, steps: int, names: Sequence[str], verdicts: np.ndarray, ridge: np.ndarray) -> str:
+def describe(
+    ending: Ending, steps: int, names: Sequence[str], verdicts: np.ndarray, ridge: np.ndarray, lasso: bool
+) -> str:
     sentences = [_OPENINGS[ending].format(steps=counted(steps, "step"))]
     if ending == Ending.MAXIMUM and (verdicts == Verdict.KINK).any():
         sentences = [f"Converged in {counted(steps, 'step')}: the log-likelihood falls in every direction."]
+    if lasso and ending == Ending.MAXIMUM:
+        sentences = [f"Converged in {counted(steps, 'step')}: the optimality conditions of the lasso hold."]
+    verdicts = np.where(lasso & (verdicts == Verdict.KINK), Verdict.INTERIOR, verdicts)
     for verdict, template in _VERDICTS.items():
         if involved := [names[i] for i in np.flatnonzero(verdicts == verdict).tolist()]:
             if ending in (Ending.SPIKE, Ending.UNBOUNDED):

@@ -1,0 +1,78 @@
+"""A model that also knows its distribution function, so that it can be censored and truncated."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from mlejax.model import Model
+
+Function = Callable[..., Any]
+
+
+class Tails(NamedTuple):
+    """Both functions take the parameters and a value or, if `response` is its name there, a row."""
+
+    logcdf: Function
+    logsf: Function
+    response: str | None
+
+    @classmethod
+    def of(cls, logcdf: Function | None, logsf: Function | None, response: str | None) -> "Tails":
+        if (known := logcdf or logsf) is None:
+            raise ValueError("A distribution function is needed: give logcdf, logsf or both.")
+
+        def complement(params: Any, x: Any) -> jax.Array:
+            other = known(params, x)
+            near_one = other > -0.7
+            small, large = jnp.where(near_one, other, -1.0), jnp.where(near_one, -1.0, other)
+            return jnp.where(near_one, jnp.log(-jnp.expm1(small)), jnp.log1p(-jnp.exp(large)))
+
+        return cls(logcdf or complement, logsf or complement, response)
+
+    def at(self, row: Any, x: Any) -> Any:
+        return x if self.response is None else {**row, self.response: x}
+
+    def value(self, row: Any) -> Any:
+        """None if the row does not hold one."""
+        if self.response is not None:
+            return row.get(self.response)
+        return None if isinstance(row, Mapping | tuple) else row
+
+
+class Distribution(Model):
+    """A `Model` with `logcdf(params, x)`, `logsf(params, x)` or both. The other arguments are those of `Model`.
+
+    If the functions take a whole row instead of x, as in a regression, `response` is the name that x has in it.
+    """
+
+    def __init__(
+        self,
+        logpdf: Function,
+        params: Any,
+        sample: Function | None = None,
+        *,
+        logcdf: Function | None = None,
+        logsf: Function | None = None,
+        response: str | None = None,
+        **more: Any,
+    ) -> None:
+        super().__init__(logpdf, params, sample, **more)
+        self.tails = Tails.of(logcdf, logsf, response) if logcdf or logsf else None
+
+    def with_density(
+        self, logpdf: Function, view: Function, sample: Function | None, keep_tails: bool = True
+    ) -> "Distribution":
+        """The same parameters for other rows. `view` makes data of those look like this model's, to find the starts."""
+        definition = self._definition
+        params, starts = definition.params, definition.starts
+        model = Distribution(
+            logpdf,
+            (lambda data: params(view(data))) if callable(params) else params,
+            sample,
+            starts=starts and (lambda data: starts(view(data))),
+            prepare=definition.prepare,
+        )
+        model.tails = self.tails if keep_tails else None
+        return model

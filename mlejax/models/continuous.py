@@ -1,0 +1,198 @@
+"""Continuous distributions."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import random
+from jax.scipy import stats
+
+import mlejax as ml
+from mlejax.models.columns import labels, like, of_numbers, stacked
+
+
+def normal() -> "ml.Distribution":
+    """`loc` and `scale`."""
+    return of_numbers(
+        lambda p, x: stats.norm.logpdf(x, p["loc"], p["scale"]),
+        {"loc": 0.0, "scale": ml.positive(1.0)},
+        lambda key, p: p["loc"] + p["scale"] * random.normal(key),
+        lambda x: {"loc": x.mean(1), "scale": x.std(1)},
+        logcdf=lambda p, x: stats.norm.logcdf(x, p["loc"], p["scale"]),
+        logsf=lambda p, x: stats.norm.logsf(x, p["loc"], p["scale"]),
+    )
+
+
+def lognormal() -> "ml.Distribution":
+    """`mu` and `sigma`, the mean and standard deviation of the logarithm."""
+    return of_numbers(
+        lambda p, x: stats.norm.logpdf(jnp.log(x), p["mu"], p["sigma"]) - jnp.log(x),
+        {"mu": 0.0, "sigma": ml.positive(1.0)},
+        lambda key, p: jnp.exp(p["mu"] + p["sigma"] * random.normal(key)),
+        lambda x: _moments(np.log(x), "mu", "sigma"),
+        logcdf=lambda p, x: stats.norm.logcdf(jnp.log(x), p["mu"], p["sigma"]),
+        logsf=lambda p, x: stats.norm.logsf(jnp.log(x), p["mu"], p["sigma"]),
+    )
+
+
+def _moments(x: np.ndarray, mean: str, deviation: str) -> dict[str, np.ndarray]:
+    """Over the finite values, since a censored time of 0 has no logarithm."""
+    finite = np.isfinite(x)
+    centre = np.where(finite, x, 0.0).sum(1) / finite.sum(1)
+    return {mean: centre, deviation: np.sqrt((np.where(finite, x - centre[:, None], 0.0) ** 2).sum(1) / finite.sum(1))}
+
+
+def exponential() -> "ml.Distribution":
+    """`rate`."""
+    return of_numbers(
+        lambda p, x: stats.expon.logpdf(x, scale=1 / p["rate"]),
+        {"rate": ml.positive(1.0)},
+        lambda key, p: random.exponential(key) / p["rate"],
+        lambda x: {"rate": 1 / x.mean(1)},
+        logsf=lambda p, x: -p["rate"] * jnp.maximum(x, 0),
+    )
+
+
+def uniform() -> "ml.Distribution":
+    """From 0 to `high`. The estimate is the largest value, so the status is always `BOUNDARY`."""
+    return of_numbers(
+        lambda p, x: jnp.where((x >= 0) & (x <= p["high"]), -jnp.log(p["high"]), -np.inf),
+        {"high": ml.positive(1.0)},
+        lambda key, p: p["high"] * random.uniform(key),
+        lambda x: {"high": x.max(1) * (1 + 1 / x.shape[1])},
+        logcdf=lambda p, x: jnp.log(jnp.clip(x / p["high"], 0, 1)),
+    )
+
+
+def gamma() -> "ml.Distribution":
+    """`shape` and `scale`."""
+    return of_numbers(
+        lambda p, x: stats.gamma.logpdf(x, p["shape"], scale=p["scale"]),
+        {"shape": ml.positive(1.0), "scale": ml.positive(1.0)},
+        lambda key, p: p["scale"] * random.gamma(key, p["shape"]),
+        lambda x: {"shape": x.mean(1) ** 2 / x.var(1), "scale": x.var(1) / x.mean(1)},
+        logcdf=lambda p, x: ml.special.log_gammainc(p["shape"], x / p["scale"]),
+        logsf=lambda p, x: ml.special.log_gammaincc(p["shape"], x / p["scale"]),
+    )
+
+
+def beta() -> "ml.Distribution":
+    """`a` and `b`, on (0, 1)."""
+
+    def starts(x: np.ndarray) -> dict[str, np.ndarray]:
+        mean = x.mean(1)
+        size = mean * (1 - mean) / x.var(1) - 1
+        return {"a": mean * size, "b": (1 - mean) * size}
+
+    return of_numbers(
+        lambda p, x: stats.beta.logpdf(x, p["a"], p["b"]),
+        {"a": ml.positive(1.0), "b": ml.positive(1.0)},
+        lambda key, p: random.beta(key, p["a"], p["b"]),
+        starts,
+        logcdf=lambda p, x: ml.special.log_betainc(p["a"], p["b"], x),
+        logsf=lambda p, x: ml.special.log_betainc(p["b"], p["a"], 1 - x),
+    )
+
+
+def student_t() -> "ml.Distribution":
+    """`df`, `loc` and `scale`."""
+
+    def starts(x: np.ndarray) -> dict[str, Any]:
+        low, middle, high = np.sort(x)[:, (np.array([1, 2, 3]) * x.shape[1]) // 4].T
+        return {"df": 5.0, "loc": middle, "scale": np.where(high > low, (high - low) / 1.45, x.std(1))}
+
+    def logcdf(p: Any, x: Any, sign: int = 1) -> jax.Array:
+        z, df = sign * (x - p["loc"]) / p["scale"], p["df"]
+        # Near the centre the tail's formula has infinite derivatives, so a series stands in.
+        central = jnp.abs(z) < 1e-3
+        near, far = jnp.where(central, z, 0.0), jnp.where(central, 1.0, z)
+        series = jnp.log(0.5 + stats.t.pdf(0.0, df) * near * (1 - (df + 1) / (6 * df) * near**2))
+        tail = ml.special.log_betainc(df / 2, 0.5, df / (df + far**2)) - np.log(2)
+        return jnp.where(central, series, jnp.where(z < 0, tail, jnp.log1p(-jnp.exp(tail))))
+
+    return of_numbers(
+        lambda p, x: stats.t.logpdf(x, p["df"], p["loc"], p["scale"]),
+        {"df": ml.positive(5.0), "loc": 0.0, "scale": ml.positive(1.0)},
+        lambda key, p: p["loc"] + p["scale"] * random.t(key, p["df"]),
+        starts,
+        logcdf=logcdf,
+        logsf=lambda p, x: logcdf(p, x, -1),
+    )
+
+
+def weibull() -> "ml.Distribution":
+    """`shape` and `scale`."""
+
+    def logpdf(p: Any, x: Any) -> jax.Array:
+        z = x / p["scale"]
+        return jnp.log(p["shape"] / p["scale"]) + (p["shape"] - 1) * jnp.log(z) - z ** p["shape"]
+
+    def starts(x: np.ndarray) -> dict[str, np.ndarray]:
+        mean, deviation = _moments(np.log(x), "mean", "deviation").values()
+        return {"shape": 1.28 / deviation, "scale": np.exp(mean + 0.45 * deviation)}
+
+    return of_numbers(
+        logpdf,
+        {"shape": ml.positive(1.0), "scale": ml.positive(1.0)},
+        lambda key, p: random.weibull_min(key, p["scale"], p["shape"]),
+        starts,
+        logsf=lambda p, x: jnp.where(x > 0, -((jnp.where(x > 0, x, 1.0) / p["scale"]) ** p["shape"]), 0.0),
+    )
+
+
+def gev() -> "ml.Distribution":
+    """The generalised extreme value distribution: `loc`, `scale` and `shape`. The shape is minus SciPy's `c`."""
+
+    def reduced(p: Any, x: Any) -> tuple[jax.Array, jax.Array]:
+        """log(1 + shape z) / shape, which is a standard Gumbel variable, and whether x is in the support."""
+        z = (x - p["loc"]) / p["scale"]
+        t = p["shape"] * z
+        near, inside = jnp.abs(t) < 1e-3, t > -1
+        safe = jnp.where(near | ~inside, 1.0, t)
+        series = 1 - t * (1 / 2 - t * (1 / 3 - t * (1 / 4 - t * (1 / 5 - t / 6))))
+        return z * jnp.where(near, series, jnp.log1p(safe) / safe), inside
+
+    def logpdf(p: Any, x: Any) -> jax.Array:
+        y, inside = reduced(p, x)
+        return jnp.where(inside, -jnp.log(p["scale"]) - (1 + p["shape"]) * y - jnp.exp(-y), -np.inf)
+
+    def logcdf(p: Any, x: Any) -> jax.Array:
+        y, inside = reduced(p, x)
+        return jnp.where(inside, -jnp.exp(-y), jnp.where(p["shape"] > 0, -np.inf, 0.0))
+
+    def draw(key: Any, p: Any) -> jax.Array:
+        y = random.gumbel(key)
+        return p["loc"] + p["scale"] * jnp.where(p["shape"] == 0, y, jnp.expm1(p["shape"] * y) / p["shape"])
+
+    def starts(x: np.ndarray) -> dict[str, np.ndarray]:
+        """The Gumbel's, whose support holds every value. Quartiles suit a heavy tail."""
+        least, low, middle, high = np.sort(x)[:, (np.arange(4) * x.shape[1]) // 4].T
+        scale = np.maximum((high - low) / 1.57, (middle - least) / 4)
+        return {"loc": middle - 0.37 * scale, "scale": scale}
+
+    return of_numbers(logpdf, {"loc": 0.0, "scale": ml.positive(1.0), "shape": 0.0}, draw, starts, logcdf=logcdf)
+
+
+def multivariate_normal() -> "ml.Model":
+    """`mean` and `cov`, for an array with a row for each observation, or a frame whose columns name the elements."""
+
+    def params(data: Any) -> dict[str, Any]:
+        size, names = stacked(data, np).shape[-1], labels(data)
+        return {"mean": ml.free(np.zeros(size), labels=names), "cov": ml.positive_definite(np.eye(size), labels=names)}
+
+    def logpdf(p: Any, row: Any) -> jax.Array:
+        # The matrix is inverted once, instead of a system being solved for each row.
+        root = jnp.linalg.cholesky(p["cov"])
+        whitener = jax.scipy.linalg.solve_triangular(root, jnp.eye(len(root)), lower=True)
+        return stats.norm.logpdf(whitener @ (stacked(row) - p["mean"])).sum() - jnp.log(root.diagonal()).sum()
+
+    def starts(data: Any) -> dict[str, np.ndarray]:
+        x = stacked(data, np)
+        centred = x - x.mean(1, keepdims=True)
+        return {"mean": x.mean(1), "cov": centred.mT @ centred / x.shape[1] * (1 + 1e-9 * np.eye(x.shape[2]))}
+
+    def sample(key: Any, p: Any, row: Any) -> Any:
+        return like(row, random.multivariate_normal(key, p["mean"], p["cov"]))
+
+    return ml.Model(logpdf, params, sample, starts=starts)

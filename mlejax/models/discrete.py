@@ -1,0 +1,138 @@
+"""Discrete distributions. A value that is not a whole number in range is refused."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import random
+from jax.scipy import special, stats
+
+import mlejax as ml
+from mlejax.models.columns import labels, like, of_numbers, stacked
+
+
+def if_count(k: Any, logpmf: Any, most: Any = np.inf) -> jax.Array:
+    return jnp.where((k >= 0) & (k <= most) & (k == jnp.floor(1.0 * k)), logpmf, -np.inf)
+
+
+def poisson_tails(mean: Any, k: Any) -> tuple[jax.Array, jax.Array]:
+    """The log probabilities of k or less, and of more."""
+    shape = jnp.floor(jnp.maximum(k, 0)) + 1
+    below, above = ml.special.log_gammaincc(shape, mean), ml.special.log_gammainc(shape, mean)
+    return jnp.where(k < 0, -np.inf, below), jnp.where(k < 0, 0.0, above)
+
+
+def negative_binomial_logpmf(mean: Any, size: Any, k: Any) -> jax.Array:
+    return if_count(k, stats.nbinom.logpmf(k, size, size / (size + mean)))
+
+
+def negative_binomial_tails(mean: Any, size: Any, k: Any) -> tuple[jax.Array, jax.Array]:
+    shape = jnp.floor(jnp.maximum(k, 0)) + 1
+    below = ml.special.log_betainc(size, shape, size / (size + mean))
+    above = ml.special.log_betainc(shape, size, mean / (size + mean))
+    return jnp.where(k < 0, -np.inf, below), jnp.where(k < 0, 0.0, above)
+
+
+def draw_poisson(key: Any, mean: Any) -> jax.Array:
+    """JAX's sampler works in float32, which is too coarse for a large mean. There a corrected normal is closer."""
+    z = random.normal(random.fold_in(key, 1))
+    large = jnp.round(mean + jnp.sqrt(mean) * z + (z**2 - 1) / 6).astype(int)
+    return jnp.where(mean > 1e4, large, random.poisson(key, jnp.minimum(mean, 1e4)))
+
+
+def draw_negative_binomial(key: Any, mean: Any, size: Any) -> jax.Array:
+    first, second = random.split(key)
+    return draw_poisson(second, mean * random.gamma(first, size) / size)
+
+
+def bernoulli() -> "ml.Distribution":
+    """`prob`."""
+    return of_numbers(
+        lambda p, k: if_count(k, stats.bernoulli.logpmf(k, p["prob"]), 1),
+        {"prob": ml.unit_interval(0.5)},
+        lambda key, p: random.bernoulli(key, p["prob"]),
+        lambda k: {"prob": k.mean(1)},
+    )
+
+
+def binomial(trials: int | str = "trials", successes: str = "successes") -> "ml.Model":
+    """`prob`. If `trials` is a number the data are the counts of successes, and otherwise both are columns."""
+
+    def both(row: Any) -> tuple[Any, Any]:
+        return (row[successes], row[trials]) if isinstance(trials, str) else (row, trials)
+
+    def logpdf(p: Any, row: Any) -> jax.Array:
+        k, n = both(row)
+        return if_count(n, if_count(k, stats.binom.logpmf(k, n, p["prob"]), n))
+
+    def sample(key: Any, p: Any, row: Any) -> Any:
+        k = random.binomial(key, 1.0 * both(row)[1], p["prob"]).astype(int)
+        return {successes: k} if isinstance(trials, str) else k
+
+    def starts(data: Any) -> dict[str, np.ndarray]:
+        k, n = np.broadcast_arrays(*both(data))
+        return {"prob": k.sum(1) / n.sum(1)}
+
+    return ml.Model(logpdf, {"prob": ml.unit_interval(0.5)}, sample, starts=starts)
+
+
+def categorical(k: int) -> "ml.Distribution":
+    """`probs`, for codes from 0 to k - 1."""
+
+    def starts(codes: np.ndarray) -> dict[str, np.ndarray]:
+        cells = k * np.arange(len(codes))[:, None] + np.clip(np.nan_to_num(codes), 0, k - 1).astype(int)
+        return _shares(np.bincount(cells.ravel(), minlength=k * len(codes)).reshape(-1, k))
+
+    return of_numbers(
+        lambda p, code: if_count(code, jnp.log(p["probs"])[jnp.clip(1 * code, 0, k - 1).astype(int)], k - 1),
+        {"probs": ml.simplex(np.full(k, 1 / k))},
+        lambda key, p: random.choice(key, k, p=p["probs"]),
+        starts,
+    )
+
+
+def _shares(counts: np.ndarray) -> dict[str, np.ndarray]:
+    counts = np.maximum(counts, 0.01)
+    return {"probs": counts / counts.sum(1, keepdims=True)}
+
+
+def multinomial() -> "ml.Model":
+    """`probs`, for rows of counts: an array, or a frame whose columns name the classes."""
+
+    def params(data: Any) -> dict[str, Any]:
+        size = stacked(data, np).shape[-1]
+        return {"probs": ml.simplex(np.full(size, 1 / size), labels=labels(data))}
+
+    def logpdf(p: Any, row: Any) -> jax.Array:
+        k = 1.0 * stacked(row)
+        return special.gammaln(k.sum() + 1) + if_count(k, special.xlogy(k, p["probs"]) - special.gammaln(k + 1)).sum()
+
+    def sample(key: Any, p: Any, row: Any) -> Any:
+        return like(row, random.multinomial(key, 1.0 * stacked(row).sum(), p["probs"]).astype(int))
+
+    return ml.Model(logpdf, params, sample, starts=lambda data: _shares(stacked(data, np).sum(1)))
+
+
+def poisson() -> "ml.Distribution":
+    """`rate`."""
+    return of_numbers(
+        lambda p, k: stats.poisson.logpmf(k, p["rate"]),
+        {"rate": ml.positive(1.0)},
+        lambda key, p: draw_poisson(key, p["rate"]),
+        lambda k: {"rate": k.mean(1)},
+        logcdf=lambda p, k: poisson_tails(p["rate"], k)[0],
+        logsf=lambda p, k: poisson_tails(p["rate"], k)[1],
+    )
+
+
+def negative_binomial() -> "ml.Distribution":
+    """`mean` and `size`. The variance is mean + mean^2 / size."""
+    return of_numbers(
+        lambda p, k: negative_binomial_logpmf(p["mean"], p["size"], k),
+        {"mean": ml.positive(1.0), "size": ml.positive(1.0)},
+        lambda key, p: draw_negative_binomial(key, p["mean"], p["size"]),
+        lambda k: {"mean": k.mean(1), "size": k.mean(1) / np.maximum(k.var(1) / k.mean(1) - 1, 0.1)},
+        logcdf=lambda p, k: negative_binomial_tails(p["mean"], p["size"], k)[0],
+        logsf=lambda p, k: negative_binomial_tails(p["mean"], p["size"], k)[1],
+    )
