@@ -15,7 +15,7 @@ def restricted(found: Estimates, active: np.ndarray, restrictions: Restrictions)
     if restrictions.boxed:
         zeros = np.zeros(values.shape, bool)
         zeros[:, restrictions.shrunk] = active[:, len(restrictions.is_equality) :] & found.reached[:, None]
-        zeros &= ~found.fixed
+        zeros = (zeros | zeros[:, restrictions.boxed.parameters.twins]) & ~found.fixed
         values[zeros], verdicts[zeros] = 0.0, Verdict.KINK
         slopes = np.where(active[:, :, None] & ~found.fixed[:, None], restrictions.boxed.linearised(values)[1], 0.0)
         cov, rank = projected(np.nan_to_num(cov), np.nan_to_num(slopes))

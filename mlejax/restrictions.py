@@ -100,7 +100,7 @@ def strengths(penalties: Sequence[Norm | Prior], power: int, schema: Schema) -> 
 
 
 def _flat(result: Any) -> jax.Array:
-    arrays = [jnp.ravel(value) for _, value in named_values(result)[0]]
+    arrays = [jnp.asarray(value).ravel() for _, value in named_values(result)[0]]
     if not arrays or any(array.dtype == bool for array in arrays):
         raise ValueError("A prior or a constraint must give numbers. For a >= b, write ml.at_least(lambda p: a - b).")
     return jnp.concatenate(arrays).astype(float)

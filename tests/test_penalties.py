@@ -153,6 +153,21 @@ class TestConstraints:
         assert_array_equal(fits.nparams, 2 - binds)
         assert_array_equal(fits.stderr["mu"] == 0, binds)
 
+    def test_limits_far_from_the_start(self, rng):
+        xs = rng.gamma(3, 2e5, (100, 40))
+        limits = [ml.at_least(lambda p: 3 - p["shape"]), ml.at_least(lambda p: 2e5 - p["scale"])]
+        fits, free = models.gamma.fit_many(xs, constraints=limits), models.gamma.fit_many(xs)
+        slack = (free.params["shape"] < 3) & (free.params["scale"] < 2e5)
+        assert_array_equal(fits.nparams == 2, slack)
+        assert fits.params["scale"].max() == pytest.approx(2e5, rel=1e-9)
+
+    def test_a_kink_still_has_no_standard_error(self, rng):
+        x = rng.normal(size=(50, 3))
+        model = ml.Model(lambda p, row: -jnp.abs(row["y"] - row["x"] @ p), np.zeros(3))
+        fit = model.fit({"x": x, "y": x.sum(1) + rng.normal(size=50)}, constraints=ml.equal(lambda p: p.sum() - 2))
+        assert fit.params.sum() == pytest.approx(2)
+        assert np.isnan(fit.stderr).all()
+
     def test_one_can_identify_a_model(self, rng):
         y, g = rng.normal(size=60), np.arange(60) % 3
         fit = least_squares.fit(

@@ -55,6 +55,17 @@ class Schema:
     def elements(self) -> int:
         return self.spans[-1].stop
 
+    @cached_property
+    def twins(self) -> np.ndarray:
+        """For each element, its mirror image in a symmetric matrix, or else itself."""
+        own = [
+            np.arange(span.start, span.stop).reshape(leaf.shape)
+            for leaf, span in zip(self.leaves, self.spans, strict=True)
+        ]
+        return np.concatenate(
+            [(a.T if leaf.is_matrix else a).ravel() for leaf, a in zip(self.leaves, own, strict=True)]
+        )
+
     def split(self, flat: np.ndarray) -> list[np.ndarray]:
         pairs = zip(self.leaves, self.spans, strict=True)
         return [flat[..., span].reshape(flat.shape[:-1] + leaf.shape)[()] for leaf, span in pairs]

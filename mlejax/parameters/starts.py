@@ -134,11 +134,7 @@ def assign(
 def _element_positions(schema: Schema, name: str, option: str) -> np.ndarray:
     """The position of an element, and of its twin if it is in a symmetric matrix."""
     position = schema.position(name, f"{option}=")
-    for leaf, span in zip(schema.leaves, schema.spans, strict=True):
-        if leaf.is_matrix and span.start <= position < span.stop:
-            row, column = divmod(position - span.start, leaf.shape[0])
-            return np.array([position, span.start + column * leaf.shape[0] + row])
-    return np.array([position])
+    return np.array([position, schema.twins[position]])
 
 
 def _for_each_dataset(given: np.ndarray, batch: Batch) -> np.ndarray:

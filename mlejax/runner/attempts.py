@@ -8,7 +8,7 @@ import numpy as np
 from mlejax import trees
 from mlejax.runner.engine import Engine
 from mlejax.runner.methods import FirstOrder
-from mlejax.runner.multipliers import enforce
+from mlejax.runner.multipliers import enforce, has_slipped
 from mlejax.solvers.base import Outcome, Stop
 from mlejax.status import Ending
 from mlejax.verdicts.curvature import analyse
@@ -83,24 +83,28 @@ def attempt(
 
 def _within_constraints(engine: Engine, starts: np.ndarray, strategy: Strategy, conditions: Conditions) -> Attempts:
     if engine.boxed is None:
-        return _with_fallbacks(engine, starts, starts, strategy, conditions)
+        return _with_fallbacks(
+            engine, solve(engine, starts, strategy, conditions.relative), starts, strategy, conditions
+        )
     # The warm start is for a solve from afar, and all but the first of these begin at the end of the last.
     onward = strategy._replace(rewrite=False)
     enforced = enforce(
         engine, starts, lambda some, points, runs: solve(some, points, onward, conditions.relative[runs])
     )
-    result = _with_fallbacks(enforced.engine, enforced.point, starts, onward, conditions)
-    result.findings.steps[:] += enforced.steps
-    disbelieve(result.findings, enforced.unmet)
-    result.findings.ending[enforced.unmet] = Ending.UNMET
+    if engine.has_kernel and (enforced.outcome.stop == Stop.NOT_FINITE).any():
+        return _within_constraints(engine.plain(), starts, strategy, conditions)
+    result = _with_fallbacks(enforced.engine, enforced.outcome, starts, onward, conditions)
+    # A diagnosis may carry a run elsewhere, where the multipliers no longer hold it.
+    unmet = enforced.unmet | has_slipped(enforced, result.findings.point)
+    disbelieve(result.findings, unmet)
+    result.findings.ending[unmet] = np.where(enforced.unmet, Ending.UNMET, Ending.STALLED)[unmet]
     return result._replace(active=enforced.active)
 
 
 def _with_fallbacks(
-    engine: Engine, points: np.ndarray, starts: np.ndarray, strategy: Strategy, conditions: Conditions
+    engine: Engine, outcome: Outcome, starts: np.ndarray, strategy: Strategy, conditions: Conditions
 ) -> Attempts:
     """A rewritten density may be NaN where the plain one is not, and that may have needless NaN derivatives."""
-    outcome = solve(engine, points, strategy, conditions.relative)
     outdone = (outcome.value < conditions.to_beat) & np.isin(outcome.stop, [Stop.HALTED, Stop.OUT_OF_STEPS])
     result = _judge(engine, outcome._replace(stop=np.where(outdone, Stop.ABANDONED, outcome.stop)), starts, strategy)
     ending = result.findings.ending
@@ -110,9 +114,9 @@ def _with_fallbacks(
         failed = outcome.undefined & (ending >= Ending.OUT_OF_STEPS) & ~outdone
         fallback = engine.guarded() if failed.any() else None
     if fallback is not None and failed.any():
-        second = _with_fallbacks(
-            fallback[failed], points[failed], starts[failed], strategy, trees.take(conditions, failed)
-        )
+        own = trees.take(conditions, failed)
+        again = solve(fallback[failed], starts[failed], strategy, own.relative)
+        second = _with_fallbacks(fallback[failed], again, starts[failed], strategy, own)
         better = second.findings.ending <= ending[failed]
         trees.put(result, np.flatnonzero(failed)[better], trees.take(second, better))
     return result

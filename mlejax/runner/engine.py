@@ -59,7 +59,7 @@ class Engine:
         boxed = self.boxed and self.boxed._replace(lo=self.boxed.lo[runs], hi=self.boxed.hi[runs])
         return replace(self, dataset=self.dataset[runs], view=trees.take(self.view, runs), addends=addends, boxed=boxed)
 
-    def within(self, boxed: Boxed | None) -> "Engine":
+    def within(self, boxed: Boxed) -> "Engine":
         return replace(self, boxed=boxed)
 
     def recurved(self) -> "Engine":
@@ -121,7 +121,9 @@ class Engine:
     def maximise(self, points: np.ndarray, max_steps: Any, warm_start: bool = False, **per_run: Any) -> Outcome:
         """Newton's method from a point for each run. `per_run` goes to `newton.init`."""
         logarithmic = self.layout.logarithmic & (self.view.basis is None)
-        settings = newton.Settings(np.float64(self.tol), np.bool_(self.job.plan.small), logarithmic[:, None])
+        settings = newton.Settings(
+            np.float64(self.tol), np.bool_(self.job.plan.small), logarithmic[:, None], np.bool_(self.boxed is not None)
+        )
         method = Newton(settings, points, warm_start, max_steps=max_steps, **per_run)
         outcome = self.run(method)
         return outcome._replace(steps=outcome.steps + method.warm_steps)

@@ -11,25 +11,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mlejax import trees
 from mlejax.likelihood.quantities import Quantity
 from mlejax.likelihood.terms import Addend, Term
 from mlejax.runner.engine import Engine
 from mlejax.solvers.base import Outcome, Stop
 from mlejax.verdicts.findings import jacobian
 
-_MOST_ROUNDS = 16
-_GROWTH = 30.0
+_MOST_ROUNDS = 20
+_SLIP = 1e-7
+_GROWTH = 5.0
+_FIRST = 3.0
 _FIRM = 1e6
 _FIRMEST = 1e14
-"""These are rho times the variance of c."""
+"""The last three are rho times the variance of c."""
 
 
 class Enforced(NamedTuple):
-    """An engine whose plain maximum, which is at `point`, solves the problem. c is 0 where it is `active`."""
+    """An engine whose plain maximum solves the problem, and the solve that found it. c is 0 where it is `active`."""
 
     engine: Engine
-    point: np.ndarray
-    steps: np.ndarray
+    outcome: Outcome
     active: np.ndarray
     unmet: np.ndarray
 
@@ -45,47 +47,99 @@ def _smoothed(values: jax.Array, setting: Any) -> jax.Array:
 def enforce(engine: Engine, starts: np.ndarray, solve: Callable[[Engine, np.ndarray, np.ndarray], Outcome]) -> Enforced:
     """`solve` takes an engine, its starts and their positions among all the runs."""
     assert engine.boxed is not None
-    (quantity, lo, hi), free = engine.boxed, engine.within(None)
-    point, steps, pending = starts.copy(), np.zeros(len(starts), int), np.arange(len(starts))
-    previous, variance, firmness = np.zeros(lo.shape), np.ones(lo.shape), np.ones((len(starts), 1))
-    multipliers, shortfall = previous.copy(), np.full(len(starts), np.inf)
+    (quantity, lo, hi), count = engine.boxed, len(starts)
+    point, steps, pending = starts.copy(), np.zeros(count, int), np.arange(count)
+    multipliers, variance, active = np.zeros(lo.shape), np.ones(lo.shape), np.zeros(lo.shape, bool)
+    least = np.zeros(lo.shape)
+    if np.isinf(hi).any():
+        # Too stiff a start crawls along a curved constraint, and the free maximum shows the scale of the data.
+        free = solve(engine, starts, pending)
+        if (found := free.stop == Stop.CERTIFIED).any():
+            least[found] = _variances(engine[found], free.point[found], quantity, hi[found])
+    firmness, shortfall = np.full(count, _FIRST), np.full(count, np.inf)
+
+    unscaled = pending
 
     def augmented() -> Engine:
-        return free.plus(
-            Addend(Term(_smoothed, quantity.function), quantity.captured, (previous, firmness / variance, lo, hi))
-        )
+        setting = multipliers, firmness[:, None] / variance, lo, hi
+        return engine.plus(Addend(Term(_smoothed, quantity.function), quantity.captured, setting))
 
     for number in range(_MOST_ROUNDS):
-        if number < 2 or (firmness[pending] > _FIRM).any():
-            variance[pending] = _variances(free[pending], point[pending], quantity, lo[pending])
-        previous[pending] = multipliers[pending]
+        if unscaled.size:
+            variance[unscaled] = _variances(engine[unscaled], point[unscaled], quantity, hi[unscaled])
+            variance = variance if number else np.maximum(variance, least)
         outcome = solve(augmented()[pending], point[pending], pending)
         point[pending], steps[pending] = outcome.point, steps[pending] + outcome.steps
+        if number:
+            trees.put(last, pending, outcome)
+        else:
+            last = trees.take(outcome, pending)
 
-        values = quantity.values(engine.layout.constrain(outcome.point, engine.given[pending]))
-        rho = firmness[pending] / variance[pending]
-        multipliers[pending] = np.clip(previous[pending] - rho * values, lo[pending], hi[pending])
-        violation = np.abs(multipliers[pending] - previous[pending]) / rho
+        values, slopes = _linearised(engine[pending], outcome.point, quantity)
+        rho, previous = firmness[pending, None] / variance[pending], multipliers[pending]
+        simple = np.clip(previous - rho * values, lo[pending], hi[pending])
+        active[pending] = (lo[pending] < simple) & (simple < hi[pending])
+        short = np.max(np.abs(simple - previous) / rho / np.sqrt(variance[pending]), axis=1)
         # A constraint cannot be met more closely than the digits of its arguments allow.
-        short = np.max(violation / np.sqrt(variance[pending]), axis=1)
-        met = (short < 1e-8) | (firmness[pending, 0] >= _FIRM) & (short < 1e-5) & (short > shortfall[pending] / 2)
-        slow = short > shortfall[pending] / 10
+        stuck, slow = short > shortfall[pending] / 2, short > shortfall[pending] / 10
+        met = (short < 1e-8) | (firmness[pending] >= _FIRM) & (short < 1e-5) & stuck | (outcome.stop == Stop.NOT_FINITE)
         shortfall[pending] = np.where(met, 0.0, short)
-        carry_on = ~met & (outcome.stop != Stop.NOT_FINITE) & (firmness[pending, 0] < _FIRMEST)
-        firmness[pending[carry_on]] *= np.where((firmness[pending, 0] < _FIRM / 2) | slow, _GROWTH, 1.0)[carry_on, None]
-        shortfall[pending[outcome.stop == Stop.NOT_FINITE]] = 0.0
-        if not (pending := pending[carry_on]).size:
+        # The variances were taken at the start, which may have been far from the scale of the data.
+        seen = (slopes @ outcome.covariance * slopes).sum(2)
+        ratio = seen / (1 - active[pending] * rho * seen) / variance[pending]
+        misjudged = (outcome.stop != Stop.CERTIFIED) | ~((ratio > 0.01) & (ratio < 100)).all(1)
+        misjudged &= (number == 0) & (outcome.stop != Stop.NOT_FINITE)
+        again = (~met | misjudged) & (firmness[pending] < _FIRMEST) & (number + 1 < _MOST_ROUNDS)
+
+        forces, moves = _onto_the_active(
+            outcome, np.where(active[pending], values, 0.0), slopes * active[pending, :, None]
+        )
+        trusted = (again & (outcome.stop == Stop.CERTIFIED) & ~stuck & np.isfinite(moves).all(1))[:, None]
+        better = np.where(trusted & active[pending], np.clip(previous - forces, lo[pending], hi[pending]), simple)
+        ahead = outcome.point - np.where(
+            trusted & (np.abs(moves) * engine.layout.logarithmic < 1).all(1)[:, None], moves, 0.0
+        )
+        multipliers[pending[again]], point[pending[again]] = better[again], ahead[again]
+        firmness[pending[again]] *= np.where(slow, _GROWTH**2, _GROWTH)[again]
+        unscaled = pending[again & (misjudged | (firmness[pending] > _FIRM))]
+        if not (pending := pending[again]).size:
             break
-    return Enforced(augmented(), point, steps, (lo < multipliers) & (multipliers < hi), shortfall > 0)
+    return Enforced(augmented(), last._replace(steps=steps), active, shortfall > 0)
 
 
-def _variances(engine: Engine, points: np.ndarray, quantity: Quantity, lo: np.ndarray) -> np.ndarray:
+def has_slipped(enforced: Enforced, points: np.ndarray) -> np.ndarray:
+    """Whether the multipliers are wrong for points that differ from where the solve ended."""
+    engine, slipped = enforced.engine, (points != enforced.outcome.point).any(1)
+    if slipped.any():
+        assert engine.boxed is not None
+        previous, rho, lo, hi = engine[slipped].addends[-1].setting
+        values = engine.boxed.quantity.values(engine.layout.constrain(points[slipped], engine.given[slipped]))
+        change = np.clip(previous - rho * values, lo, hi) - previous
+        slipped[slipped] = ~(change**2 / rho < _SLIP).all(1)
+    return slipped
+
+
+def _onto_the_active(outcome: Outcome, values: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Newton's step toward c = 0, in the multipliers and in the coordinates. Both are to be subtracted."""
+    carried = np.nan_to_num(outcome.covariance @ slopes.mT, posinf=0.0, neginf=0.0)
+    inner = np.nan_to_num(slopes @ carried, posinf=0.0, neginf=0.0)
+    diagonal = np.abs(inner.diagonal(0, 1, 2))
+    inner += np.where(diagonal > 0, 1e-10 * diagonal, 1.0)[:, :, None] * np.eye(values.shape[1])
+    forces = np.linalg.solve(inner, values[:, :, None])
+    return forces[:, :, 0], (carried @ forces)[:, :, 0]
+
+
+def _linearised(engine: Engine, points: np.ndarray, quantity: Quantity) -> tuple[np.ndarray, np.ndarray]:
+    values, slopes = quantity.linearised(engine.layout.constrain(points, engine.given))
+    return values, slopes @ jacobian(engine, points)
+
+
+def _variances(engine: Engine, points: np.ndarray, quantity: Quantity, hi: np.ndarray) -> np.ndarray:
     """Roughly the variance of each c, from the information's diagonal. It is what makes rho free of units."""
     curvature = np.abs(engine.evaluate(points).information.diagonal(0, 1, 2))
-    values, slopes = quantity.linearised(engine.layout.constrain(points, engine.given))
+    values, slopes = _linearised(engine, points, quantity)
     units = np.where(engine.layout.logarithmic, np.maximum(curvature, 1.0), np.where(curvature > 0, curvature, 1.0))
-    variances = ((slopes @ jacobian(engine, points)) ** 2 / units[:, None, :]).sum(2)
-    # Far from being met, a constraint is first approached gently.
-    distance = np.where(np.isinf(lo), values, np.where(lo == 0, np.minimum(values, 0.0), 0.0))
-    variances += 1e-4 * distance**2
+    variances = (slopes**2 / units[:, None, :]).sum(2)
+    # The curvature says little about a constraint that is far away, so that is approached gently.
+    variances += 1e-4 * np.where(np.isinf(hi), values, 0.0) ** 2
     return np.where((variances > 0) & np.isfinite(variances), variances, 1.0)

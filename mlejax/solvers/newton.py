@@ -26,11 +26,15 @@ _GROWTH = 3.0
 
 
 class Settings(NamedTuple):
-    """`logarithmic` marks coordinates without units. `polish` asks for one more step than convergence needs."""
+    """`logarithmic` marks coordinates without units. `polish` asks for one more step than convergence needs.
+
+    `anchored` says that constraints may hold a coordinate at 0, so that its size is no measure of its error.
+    """
 
     tol: Any
     polish: Any
     logarithmic: Any
+    anchored: Any
 
 
 class State(NamedTuple):
@@ -123,13 +127,14 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     # Near a regular maximum the curvature settles. On the way to a bound or to infinity it keeps falling, though the
     # gain left is as small.
     steady = proposal.definite & state.is_newton & (jnp.abs(variances / diagonal(state.covariance) - 1) < 0.1).all(0)
+    anywhere = jnp.where(settings.anchored, jnp.inf, 0.0)
     certified = (
         accepted
         & steady
         & (gain_left <= tol)
         & (~settings.polish | (state.predicted <= tol) | (gain_left <= tol**2))
         # Rounding can make a score exactly 0 far out on a plateau, where the standard errors are huge.
-        & (~state.free | (variances < jnp.where(settings.logarithmic, 100, 1e8 * point**2))).all(0)
+        & (~state.free | (variances < jnp.where(settings.logarithmic, 100, 1e8 * point**2 + anywhere))).all(0)
         & (variances * curvature < _LARGEST_INFLATION).all(0)
         & (jnp.abs(newton_step) * settings.logarithmic < 1e5 * jnp.maximum(settings.tol, 1e-10)).all(0)
         & (EPS * at.magnitude + granularity < 1e-6)
@@ -140,6 +145,7 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     drifting &= predicted > 0.1 * state.predicted
     halted = (idle >= _IDLE_STEPS) | drifting | (~accepted & (point + move == point).all(0))
     stop = first_that_holds(first & ~finite, certified, halted, state.steps + 1 >= state.max_steps)
+    is_linear = (jnp.abs(at.information) <= 1e-12 * at.score[:, None] ** 2).all((0, 1))
     advanced = state._replace(
         point=point,
         at=at,
@@ -153,7 +159,7 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
         steps=state.steps + 1,
         idle=idle,
         stop=stop,
-        concave=state.concave & (proposal.definite | (predicted < _SMALL_GAIN) | (proposal.shift < 1e-8)),
+        concave=state.concave & (proposal.definite | (predicted < _SMALL_GAIN) | (proposal.shift < 1e-8) | is_linear),
         undefined=state.undefined | (jnp.isfinite(new.value) & ~finite),
     )
     # Only what `outcome` reads has to stand still in a lane that has stopped.

@@ -6,7 +6,7 @@ from mlejax import trees
 from mlejax.solvers.base import Outcome
 from mlejax.solvers.newton import DRIFT_FLOOR
 from mlejax.status import Ending
-from mlejax.verdicts.edges import judge_edges
+from mlejax.verdicts.edges import is_at_an_edge, judge_edges
 from mlejax.verdicts.examination import Examination, examine
 from mlejax.verdicts.findings import Findings, Runs, as_solved, disbelieve, is_drift, is_open
 
@@ -15,6 +15,10 @@ _ROUNDS = 10
 
 def diagnose(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) -> Findings:
     findings = as_solved(runs, outcome)
+    halted = np.flatnonzero(findings.ending == Ending.STALLED)
+    # Against an edge of the support there is nothing to examine, and carrying on only creeps closer to it.
+    if halted.size and runs.can_smooth and (walled := halted[is_at_an_edge(runs[halted], findings.point[halted])]).size:
+        trees.put(findings, walled, judge_edges(runs[walled], *trees.take((findings, starts), walled), diagnose))
     if (troubled := np.flatnonzero(is_open(findings))).size:
         trees.put(findings, troubled, _settle(runs[troubled], *trees.take((findings, starts), troubled), max_steps))
     return findings

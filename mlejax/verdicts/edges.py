@@ -16,6 +16,12 @@ _BARRIER_SHARE = 0.1
 _STEPS_PER_STAGE = 200
 
 
+def is_at_an_edge(runs: Runs, points: np.ndarray) -> np.ndarray:
+    """Whether a minute step uphill leaves the support."""
+    uphill = np.sign(runs.evaluate(points).score) * np.maximum(np.abs(points), runs.layout.logarithmic)
+    return ~np.isfinite(runs.values(points + 1e-7 * uphill))
+
+
 def judge_edges(
     runs: Runs, found: Findings, starts: np.ndarray, diagnose: Callable[[Runs, Outcome, np.ndarray, int], Findings]
 ) -> Findings:
@@ -38,11 +44,16 @@ def judge_edges(
     for power in (0.0, 0.25, 0.5, 0.75, 1.0):
         outcome, blunt = solve(point, coarse**power, coarse**power)
         point = outcome.point
+    loose = outcome.covariance.diagonal(0, 1, 2)
     outcome, sharp_kinks = solve(point, fine, coarse)
+    # A stiff constraint can hide the growth of a curvature, but not the fall of a variance.
+    kinked = (sharp_kinks > 3 * blunt) | (outcome.stop == Stop.CERTIFIED)[:, None] & (
+        outcome.covariance.diagonal(0, 1, 2) < loose / 10
+    )
     outcome, sharp = solve(outcome.point, fine, fine)
     limit = diagnose(smoothed(fine, fine), outcome, starts, _STEPS_PER_STAGE)
 
-    pinned = [sharp > 3 * sharp_kinks, sharp_kinks > 3 * blunt, sharp_kinks < blunt / 10]
+    pinned = [sharp > 3 * sharp_kinks, kinked, sharp_kinks < blunt / 10]
     verdicts = np.select(
         [limit.unknown, *(elements_moved_by(runs, point, coordinates) for coordinates in pinned)],
         [limit.verdicts, Verdict.AT_BOUND, Verdict.KINK, Verdict.UNIDENTIFIED],
