@@ -1,18 +1,21 @@
 """Fit every dataset of a problem, a slice at a time, and collect the results."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from mlejax import limits, trees
-from mlejax.checks.debugger import explain_invalid
+from mlejax.checks.debugger import explain, explain_invalid
 from mlejax.data.digests import row_signatures
+from mlejax.mixing import put_in_order, relabelled, starts_from_data
 from mlejax.options import Options
 from mlejax.parameters.starts import assign
-from mlejax.problem import Problem
+from mlejax.problem import Part, Problem
 from mlejax.record import Estimates, Optima, Recipe, Record, estimates_of, invalid_estimates, optima_of
 from mlejax.restricted import restricted
+from mlejax.runner.attempts import Strategy
 from mlejax.runner.engine import Engine
 from mlejax.runner.search import Search, search
 from mlejax.runner.threads import Session
@@ -43,6 +46,7 @@ def fit_problem(problem: Problem, options: Options, many: bool) -> Solution:
 
     estimates, faults = invalid_estimates(count, layout, with_cov), dict(problem.faults)
     restrictions = problem.restrictions
+    is_symmetric = not (layout.fixed.any() or restrictions.penalty or restrictions.constraints)
     estimates = estimates._replace(nparams=estimates.nparams * np.nan) if restrictions.penalty else estimates
     none = np.zeros(0, int)
     optima = [Optima(none, np.zeros((0, elements)), np.zeros(0), none, none)]
@@ -61,11 +65,12 @@ def fit_problem(problem: Problem, options: Options, many: bool) -> Solution:
             job = problem.solving_job(part, session, restarts, strategy)
             for span in trees.spans(len(wanted), max(1, _SLICE_BYTES // (bytes_per_run * restarts))):
                 engine, members = Engine(job, wanted[span], options.tol), part.members[wanted[span]]
-                result = search(restrictions.applied_to(engine), starts[members], strategy)
+                result = _search(problem, part, restrictions.applied_to(engine), starts[members], strategy)
                 trees.put(estimates, members, _estimates(problem, given[members], result, with_cov))
                 point[members], value[members] = result.best.findings[:2]
                 if result.owner.size:
-                    found = optima_of(layout, given[members], result)
+                    found = optima_of(layout, given[members], result, by_level=part.classes is not None)
+                    found = found._replace(values=relabelled(problem, found.values) if is_symmetric else found.values)
                     penalty = restrictions.cost(found.values) if restrictions.penalty and found.runs.size else 0.0
                     optima.append(found._replace(dataset=members[found.dataset], loglik=found.loglik + penalty))
                     searched[members[result.owner]] = True
@@ -73,7 +78,9 @@ def fit_problem(problem: Problem, options: Options, many: bool) -> Solution:
                     explained += 1
                     in_full = explained <= _EXPLAINED_IN_FULL
                     faults[int(members[run])] = (
-                        _explained(problem, engine.plain()[[run]], starts[members[run]]) if in_full else _UNEXPLAINED
+                        _explained(problem, part, engine.plain()[[run]], starts[members[run]])
+                        if in_full
+                        else _UNEXPLAINED
                     )
 
     every = trees.concatenate(optima)
@@ -91,6 +98,19 @@ def fit_problem(problem: Problem, options: Options, many: bool) -> Solution:
     return Solution(record, point, value)
 
 
+def _search(problem: Problem, part: Part, engine: Engine, starts: np.ndarray, strategy: Strategy) -> Search:
+    if part.classes is None:
+        return search(engine, starts, strategy)
+    result = search(
+        engine,
+        starts,
+        strategy,
+        partial(starts_from_data, problem, part, engine, strategy) if strategy.hessian else None,
+    )
+    put_in_order(problem, engine, result, strategy)
+    return result
+
+
 def _estimates(problem: Problem, given: np.ndarray, result: Search, with_cov: bool) -> Estimates:
     layout, restrictions = problem.starts.layout, problem.restrictions
     if not (restrictions.penalty or restrictions.constraints):
@@ -100,7 +120,10 @@ def _estimates(problem: Problem, given: np.ndarray, result: Search, with_cov: bo
     return found if with_cov else found._replace(cov=None)
 
 
-def _explained(problem: Problem, engine: Engine, start: np.ndarray) -> str:
+def _explained(problem: Problem, part: Part, engine: Engine, start: np.ndarray) -> str:
+    if part.packed is not None:
+        by_rows = Engine(problem.job(part._replace(packed=None), engine.job.session), engine.dataset, engine.tol)
+        return explain(by_rows, start) or "At no start that was tried did every group's effect have a regular mode."
     restrictions = problem.restrictions
     if (restrictions.prior or restrictions.boxed) and engine.evaluate(start[None], "first_order").is_finite().all():
         return "A prior or a constraint, or one of its derivatives, is not finite at any start that was tried."

@@ -1,9 +1,14 @@
 """The limits of size. Past them, a call is refused before any work is done."""
 
+from typing import Any
+
 MOST_PARAMETERS_WITH_HESSIAN = 5_000
 MOST_PARAMETERS_CHECKED_WITHOUT_COV = 1_000
 """With `cov=None`, a first-order fit of more than this is judged by its score alone."""
 MOST_RESTARTS = 100_000
+MOST_CLASSES = 1_000
+MOST_EFFECT_DIMENSIONS = 12
+MOST_QUADRATURE_NODES = 4_096
 MOST_RUNS = 10**9
 MOST_SIMULATED_ROWS = 10**8
 """Counts are expanded into rows before a dataset is simulated."""
@@ -16,6 +21,16 @@ def check_results(what: str, numbers: int) -> None:
         raise ValueError(
             f"{what} would take {8 * numbers / 2**30:,.0f} GiB, and the limit is {MOST_COVARIANCE_BYTES >> 30} GiB. "
             "Ask for fewer, or split the datasets over several calls."
+        )
+
+
+def check_quadrature(dimensions: int, points: Any) -> None:
+    if not 0 < dimensions <= MOST_EFFECT_DIMENSIONS:
+        raise ValueError(f"A random effect may have 1 to {MOST_EFFECT_DIMENSIONS} elements, and this has {dimensions}.")
+    if not (isinstance(points, int) and 0 < points <= 100 and points**dimensions <= MOST_QUADRATURE_NODES):
+        raise ValueError(
+            f"points= must be a whole number from 1 to 100, whose power to the size of the effect is at most "
+            f"{MOST_QUADRATURE_NODES:,}, not {points!r}."
         )
 
 

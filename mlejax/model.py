@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from mlejax import limits
 from mlejax.checks.report import Report, check_density
 from mlejax.data.reading import Collection, Extras, read_many, read_one
+from mlejax.estimating import estimate
 from mlejax.fitting import evaluate_at, fit_problem
 from mlejax.inference.covariance import ready_for, with_covariance
 from mlejax.inference.fitted import Fitted
@@ -27,6 +29,8 @@ from mlejax.runner.engine import Engine
 from mlejax.runner.plan import is_accelerator
 from mlejax.runner.threads import Session
 from mlejax.status import Ending, Status
+from mlejax.unobserved.classes import Latent
+from mlejax.unobserved.effects import declare
 
 quietly = np.errstate(all="ignore")
 Function = Callable[..., Any]
@@ -89,6 +93,71 @@ class Model:
         """
         model = cls(loglik, params, sample, fisher=fisher)
         model._definition = Definition(model._definition.formula._replace(joint=True), params, nobs)
+        return model
+
+    @classmethod
+    def latent(
+        cls,
+        logpdf: Function,
+        params: Any,
+        states: int,
+        sample: Function | None = None,
+        *,
+        relabel: Function | None = None,
+        **more: Any,
+    ) -> "Model":
+        """A likelihood that sums over an unobserved class of each row. By default it is fitted with restarts.
+
+        Args:
+            logpdf: `logpdf(params, z, row)` is the joint log-density of a row and its class z.
+            params: As for `Model`.
+            states: The number of classes. z runs from 0.
+            sample: As for `Model`.
+            relabel: `relabel(params)` puts the classes in a standard order. Its NumPy arrays have a leading axis over
+                many fits.
+            **more: The other arguments of `Model`.
+        """
+        if not (isinstance(states, int | np.integer) and 0 < states <= limits.MOST_CLASSES):
+            raise ValueError(f"states= must be a whole number from 1 to {limits.MOST_CLASSES:,}, not {states!r}.")
+        latent = Latent(logpdf, int(states), relabel)
+        model = cls(latent.marginal if callable(logpdf) else logpdf, params, sample, **more)
+        model._definition = model._definition._replace(latent=latent)
+        return model
+
+    @classmethod
+    def mixed(
+        cls,
+        logpdf: Function,
+        params: Any,
+        effect: Any,
+        effect_logpdf: Function,
+        group: str,
+        points: int = 1,
+        sample: Function | None = None,
+        effect_sample: Function | None = None,
+    ) -> "Model":
+        """A likelihood that integrates over an unobserved effect of each group of rows.
+
+        Args:
+            logpdf: `logpdf(params, u, row)` is the log-density of a row, given its group's effect u.
+            params: As for `Model`.
+            effect: A number or an array shaped like u, from which the search for each group's mode begins.
+            effect_logpdf: `effect_logpdf(params, u)` is the log-density of an effect. A vector of terms is summed.
+            group: The name of the column that labels the groups.
+            points: The points of adaptive quadrature along each element of u. 1 is the Laplace approximation.
+            sample: `sample(key, params, u, row)` gives the row with a newly drawn response.
+            effect_sample: `effect_sample(key, params)` draws an effect.
+        """
+        mixed = declare(logpdf, effect_logpdf, effect, group, points)
+        if (sample is None) != (effect_sample is None):
+            raise ValueError("To simulate, a mixed model needs both sample= and effect_sample=.")
+
+        def given_the_start(params: Any, row: Any) -> Any:
+            return logpdf(params, jnp.asarray(mixed.effect), row)
+
+        model = cls(given_the_start, params, sample)
+        formula = model._definition.formula._replace(effect_sample=effect_sample)
+        model._definition = model._definition._replace(formula=formula, mixed=mixed)
         return model
 
     @property
@@ -171,6 +240,23 @@ class Model:
         return result
 
     @quietly
+    def estimate(
+        self,
+        data: Any,
+        weights: Any = None,
+        penalty: Any = None,
+        start: Any = None,
+        fixed: Any = None,
+        max_steps: int = 1000,
+    ) -> Any:
+        """The estimates as a pure JAX function, for use inside `jit`, `vmap` and `grad`.
+
+        It is differentiable in the data, the weights, the strength of `ml.l2`, and what the model's functions close
+        over. There is one start and no check of the data, and anything but a regular maximum gives NaN.
+        """
+        return estimate(self._definition, data, weights, penalty, start, fixed, max_steps)
+
+    @quietly
     def loglik(self, params: Any, data: Any, **options: Any) -> float:
         """The log-likelihood at `params`. It takes the options of `fit` that describe the data."""
         return float(evaluate_at(self._problem(data, options)[0], params, "value").value[0])
@@ -191,7 +277,7 @@ class Model:
         """Examine the density at its start, without fitting. It takes the options of `fit`."""
         problem, _ = self._problem(data, options)
         hessian = problem.starts.layout.size <= limits.MOST_PARAMETERS_CHECKED_WITHOUT_COV
-        job = problem.job(problem.parts[0], Session(), hessian=hessian)
+        job = problem.job(problem.parts[0]._replace(packed=None), Session(), hessian=hessian)
         return check_density(Engine(job, np.arange(1), Options.tol), problem.starts.point[0])
 
     @quietly
@@ -212,6 +298,8 @@ class Model:
         extras = Extras(sampling if counts is None else counts, shared, constants, sampling is not None)
         if joint and extras.weights is not None:
             raise ValueError("Model.joint does not take weights=, since its terms need not be independent rows.")
+        if self._definition.latent is not None and rest.get("restarts") is None:
+            rest["restarts"] = self._definition.latent.restarts
         options = read_options(rest, data.sampled if isinstance(data, Collection) else extras.sampled)
         if not isinstance(data, Collection):
             if convert := self._definition.prepare:

@@ -15,7 +15,7 @@ from mlejax.runner.attempts import NEWTON_STEPS, Strategy
 from mlejax.wording import listing
 
 _FIRST_ORDER_STEPS = 10_000
-_NEWTON_LIKE = ("newton", "scoring", "bhhh")
+_NEWTON_LIKE = ("newton", "scoring", "bhhh", "em")
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,9 @@ class Options:
         hessian = optimiser is None or self.cov is not None or parameters <= limits.MOST_PARAMETERS_CHECKED_WITHOUT_COV
         if hessian:
             limits.check_hessian(parameters)
-        max_steps = self.max_steps or (NEWTON_STEPS if optimiser is None else _FIRST_ORDER_STEPS)
+        max_steps = self.max_steps or (
+            NEWTON_STEPS if optimiser is None and self.method != "em" else _FIRST_ORDER_STEPS
+        )
         return Strategy(
             optimiser,
             hessian,
@@ -73,7 +75,7 @@ class Options:
             int(self.seed),
             self.max_steps is None,
             self.rewrite and self.method == "newton",
-            self.method if self.method in ("scoring", "bhhh") else None,
+            self.method if self.method in _NEWTON_LIKE[1:] else None,
         )
 
     def check_method(self, restrictions: Restrictions) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mlejax.checks.indices import index_faults
 from mlejax.checks.whole_data import refuse_whole_data_formula
-from mlejax.data.cleaning import clean, show_gaps
+from mlejax.data.cleaning import clean, show_gaps, without_unlabelled
 from mlejax.data.datasets import Datasets
 from mlejax.data.reading import Collection
 from mlejax.likelihood.curvatures import recurved
@@ -17,6 +17,7 @@ from mlejax.likelihood.objective import Objective
 from mlejax.likelihood.tracing import Formula, Traced, trace_density
 from mlejax.options import Options
 from mlejax.parameters.layout import Layout
+from mlejax.parameters.schema import Schema
 from mlejax.parameters.starts import Batch, Starts, resolve_starts
 from mlejax.penalties import constraints_in, penalties_in
 from mlejax.restrictions import Restrictions
@@ -24,6 +25,8 @@ from mlejax.runner.attempts import Strategy
 from mlejax.runner.chunk import Job
 from mlejax.runner.plan import choose_objective, make_plan
 from mlejax.runner.threads import Session
+from mlejax.unobserved.classes import Latent, trace_classes
+from mlejax.unobserved.effects import Mixed, Packed, packed, trace_conditional, with_groups
 
 
 class Definition(NamedTuple):
@@ -34,6 +37,9 @@ class Definition(NamedTuple):
     nobs: Any = None
     starts: Callable[[Any], Any] | None = None
     prepare: Callable[[Any], Any] | None = None
+    latent: Latent | None = None
+    mixed: Mixed | None = None
+    """With this, the formula's density is that of a row given an effect of the declared value."""
 
 
 class Part(NamedTuple):
@@ -43,6 +49,15 @@ class Part(NamedTuple):
     datasets: Datasets
     traced: Traced
     nobs: np.ndarray
+    classes: Traced | None = None
+    packed: Packed | None = None
+
+    @property
+    def summed(self) -> tuple[Datasets, Traced]:
+        """What the log-likelihood is a sum over: the rows, or the packs of a mixed model's groups."""
+        return (
+            (self.datasets, self.traced) if self.packed is None else (self.packed.packing.datasets, self.packed.traced)
+        )
 
     @property
     def weight_scale(self) -> Any:
@@ -69,7 +84,7 @@ class Problem(NamedTuple):
 
     def job(self, part: Part, session: Session, runs: int = 1, hessian: bool = True, rewrite: bool = False) -> Job:
         """`runs` is about how many each dataset will have."""
-        (density, reads, captured, _), datasets = part.traced, part.datasets
+        datasets, (density, reads, captured, _) = part.summed
         objective = choose_objective(Objective.plain(density, self.starts.layout), datasets.lengths, runs, rewrite)
         plan = make_plan(objective, datasets.lengths, runs, hessian)
         given = self.starts.given if len(self.parts) == 1 else self.starts.given[part.members]
@@ -80,9 +95,10 @@ class Problem(NamedTuple):
         job = self.job(part, session, runs, strategy.hessian, strategy.rewrite)
         if strategy.curvature is None:
             return job
-        objective, captured = recurved(
-            strategy.curvature, self.definition.formula, part.traced, self.starts.layout, part.datasets
-        )
+        if part.packed is not None and strategy.curvature != "bhhh":
+            raise ValueError(f'A mixed model cannot be fitted with method="{strategy.curvature}".')
+        (datasets, traced), formula = part.summed, self.definition.formula
+        objective, captured = recurved(strategy.curvature, formula, traced, self.starts.layout, datasets, part.classes)
         return job._replace(recurved=(objective, jax.device_put(captured)))
 
     def on_natural_scale(self) -> "Problem":
@@ -116,7 +132,10 @@ def prepare(definition: Definition, collection: Collection, options: Options, ma
     for members, datasets in raw:
         traced = trace_density(formula, starts.layout.schema, datasets)
         datasets, own = clean(datasets, traced.reads, options.missing, formula.joint, collection.sampled)
-        parts.append(Part(members, datasets, traced, count_observations(definition, datasets, traced)))
+        if definition.mixed is not None:
+            datasets, ungrouped = without_unlabelled(with_groups(datasets, definition.mixed), options.missing)
+            own = ungrouped | own
+        parts.append(new_part(definition, starts.layout.schema, members, datasets, traced, options.rewrite))
         faults |= {int(members[dataset]): fault for dataset, fault in own.items()}
     cleaned = [(part.members, part.datasets) for part in parts]
     faults = _empty(cleaned, formula) | faults
@@ -128,7 +147,7 @@ def prepare(definition: Definition, collection: Collection, options: Options, ma
             raise ValueError("The parameters' shapes depend on rows that are dropped. Drop those rows before fitting.")
     faults = starts.faults | faults
 
-    for members, datasets, traced, _ in parts:
+    for members, datasets, traced, *_ in parts:
         usable = np.flatnonzero(~np.isin(members, list(faults))) if faults else np.arange(len(members))
         if usable.size:
             first = members[usable[:1]]
@@ -157,6 +176,27 @@ def _guesses(
             yield members[some], starts(stacked)
 
 
+def new_part(
+    definition: Definition,
+    schema: Schema,
+    members: np.ndarray,
+    datasets: Datasets,
+    traced: Traced,
+    rewrite: bool,
+    like: Part | None = None,
+) -> Part:
+    """What else was traced for a part that is `like` this one is used again."""
+    latent, mixed = definition.latent, definition.mixed
+    like = like if like and like.traced is traced else None
+    part = Part(members, datasets, traced, _observations(definition, datasets, traced))
+    if latent is not None:
+        return part._replace(classes=like.classes if like else trace_classes(latent, schema, datasets))
+    if mixed is not None:
+        conditional = like.packed.conditional if like and like.packed else trace_conditional(mixed, schema, datasets)
+        return part._replace(packed=packed(conditional, datasets, mixed.points, rewrite))
+    return part
+
+
 def _reader(parts: list[tuple[np.ndarray, Datasets]]) -> Any:
     """A function from a position to that dataset."""
     if len(parts) == 1:
@@ -179,7 +219,7 @@ def _empty(parts: list[tuple[np.ndarray, Datasets]], formula: Formula) -> dict[i
     return faults
 
 
-def count_observations(definition: Definition, datasets: Datasets, traced: Traced) -> np.ndarray:
+def _observations(definition: Definition, datasets: Datasets, traced: Traced) -> np.ndarray:
     if not definition.formula.joint:
         return datasets.observations()
     if callable(definition.nobs):

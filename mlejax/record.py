@@ -144,8 +144,8 @@ def estimates_of(layout: Layout, given: np.ndarray, result: Search, with_cov: bo
     )
 
 
-def optima_of(layout: Layout, given: np.ndarray, result: Search) -> Optima:
-    """Two runs found the same maximum if they are level, and within a tenth of a standard error where there is one."""
+def optima_of(layout: Layout, given: np.ndarray, result: Search, by_level: bool) -> Optima:
+    """Two runs found the same maximum if they are level and, unless `by_level`, within a tenth of a standard error."""
     runs = result.runs.findings
     reached = np.flatnonzero(runs.ending <= Ending.FLAT)
     order = reached[np.lexsort((-runs.value[reached], result.owner[reached]))]
@@ -160,7 +160,7 @@ def optima_of(layout: Layout, given: np.ndarray, result: Search) -> Optima:
         lead = pending[np.searchsorted(owner[pending], owner[pending])]
         close = ~(np.abs(values[pending] - values[lead]) > reach[lead]) | runs.unknown[lead] | runs.unknown[pending]
         noise = np.maximum(runs.noise[lead], runs.noise[pending])
-        same = close.all(1) & same_level(runs.value[lead], runs.value[pending], noise)
+        same = (by_level | close.all(1)) & same_level(runs.value[lead], runs.value[pending], noise)
         leader[pending[same]] = lead[same]
         pending = pending[~same]
     leaders, counts = np.unique(leader, return_counts=True)

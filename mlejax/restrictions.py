@@ -34,10 +34,6 @@ class Restrictions(NamedTuple):
         """`penalties` has a list for each run, or one for all. They must have the same priors."""
         ridge, lasso = (np.array([strengths(each, power, schema) for each in penalties]) for power in (2, 1))
         shrunk, is_equality = np.flatnonzero(lasso.any(0)), []
-        priors = [penalty.log_prior for penalty in penalties[0] if isinstance(penalty, Prior)]
-
-        def log_prior(params: Any) -> jax.Array:
-            return sum((_flat(function(params)).sum() for function in priors), jnp.zeros(()))
 
         def boxed(params: Any) -> jax.Array:
             values = [_flat(constraint.function(params)) for constraint in constraints]
@@ -45,7 +41,7 @@ class Restrictions(NamedTuple):
                 is_equality.extend([constraint.is_equality] * len(value))
             return jnp.concatenate(values + _runs_of_elements(params, shrunk))
 
-        prior = trace_quantity(log_prior, schema) if priors else None
+        prior = trace_prior(penalties[0], schema)
         limited = trace_quantity(boxed, schema) if constraints or shrunk.size else None
         return cls(ridge, lasso, prior, limited, np.array(is_equality, bool), shrunk)
 
@@ -85,6 +81,11 @@ class Restrictions(NamedTuple):
         if not self.prior:
             return taken
         return taken - np.where(cov == 0, 0.0, self.prior.hessians(values) * cov).sum((1, 2))
+
+
+def trace_prior(penalties: Sequence[Norm | Prior], schema: Schema) -> Quantity | None:
+    priors = [penalty.log_prior for penalty in penalties if isinstance(penalty, Prior)]
+    return trace_quantity(lambda params: sum(_flat(each(params)).sum() for each in priors), schema) if priors else None
 
 
 def strengths(penalties: Sequence[Norm | Prior], power: int, schema: Schema) -> Any:

@@ -52,6 +52,18 @@ def clean(
     return datasets, faults
 
 
+def without_unlabelled(datasets: Datasets, missing: str) -> tuple[Datasets, dict[int, str]]:
+    """A row without a group is a missing value."""
+    assert datasets.clusters is not None
+    positions = np.flatnonzero(absent := _in_use(datasets, datasets.clusters, datasets.clusters.column.values < 0))
+    owners = np.searchsorted(datasets.offsets, positions, "right") - 1
+    faults = {
+        dataset: f'Row {datasets.row_number(dataset, row)} has no group. Use missing="drop" to leave such rows out.'
+        for dataset, row in zip(owners[::-1].tolist(), datasets.rows(positions[::-1]), strict=True)
+    }
+    return _without(datasets, absent) if positions.size else datasets, {} if missing == "drop" else faults
+
+
 def _with_unit_weights(datasets: Datasets) -> Datasets:
     """The solver's tolerances are in units of log-likelihood, which suit weights whose mean size is 1."""
     assert datasets.weights is not None

@@ -64,7 +64,7 @@ class Table(NamedTuple):
 def read_table(data: Any) -> Table:
     if type(data) is np.ndarray and not data.dtype.names:
         return Table(0, [read_column("", data)])
-    leaves, template = trees.flatten(data, _is_leaf)
+    leaves, template = trees.flatten(data, is_column)
     common_index([data])
     columns: list[Column] = []
     parts: list[Any] = []
@@ -83,7 +83,7 @@ def common_index(arrays: Sequence[Any]) -> Any:
     """An empty frame with the rows' pandas index, if any. pandas matches rows by index and NumPy by position."""
     if (pandas := sys.modules.get("pandas")) is None:
         return None
-    leaves = [leaf for array in arrays for _, leaf in trees.flatten(array, _is_leaf)[0]]
+    leaves = [leaf for array in arrays for _, leaf in trees.flatten(array, is_column)[0]]
     indexed = [leaf for leaf in leaves if isinstance(leaf, pandas.Series | pandas.DataFrame)]
     indexes = [leaf.index for leaf in indexed]
     for index in indexes[1:]:
@@ -95,7 +95,7 @@ def common_index(arrays: Sequence[Any]) -> Any:
     return pandas.DataFrame(index=indexes[0]) if indexes else None
 
 
-def _is_leaf(node: Any) -> bool:
+def is_column(node: Any) -> bool:
     return not isinstance(node, Mapping | tuple | None)
 
 

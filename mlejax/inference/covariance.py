@@ -32,6 +32,8 @@ def ready_for(problem: Problem, kind: Any) -> Problem:
             f"The {name} covariance needs the score of each observation, but this model's log-likelihood is a single "
             "number. Return the vector of its terms instead of their sum."
         )
+    if name in ("cluster", "hac") and problem.definition.mixed is not None:
+        raise ValueError('In a mixed model the groups are the independent units, so "sandwich" is clustered by them.')
     if name == "expected" and formula.fisher is None and formula.sample is None:
         raise ValueError('cov="expected" needs a model with sample= or fisher=.')
     if isinstance(kind, Hac) and problem.parts[0].datasets.has_counts:

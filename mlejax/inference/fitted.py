@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from mlejax.likelihood.tracing import Formula, Traced
 from mlejax.options import Options
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.starts import Starts, redeclared
-from mlejax.problem import Part, Problem, count_observations
+from mlejax.problem import Part, Problem, new_part
 from mlejax.record import Estimates
 from mlejax.runner import draws
 from mlejax.runner.attempts import Conditions, Strategy, attempt
@@ -73,7 +73,7 @@ class Fitted:
         """The estimates, with any that is on a bound just short of it, where derivatives exist."""
         return self.layout.constrain(self.point, self.given)
 
-    def on(self, problem: Problem) -> "Fitted":
+    def on(self, problem: Problem) -> Self:
         return replace(self, problem=problem)
 
     def unchanged(self) -> "Fitted":
@@ -151,8 +151,8 @@ class Site(Fitted):
 
     def problem_on(self, datasets: Datasets, traced: Traced, starts: np.ndarray, redrawn: bool = False) -> Problem:
         """The same model with a dataset for each member. If those are `redrawn`, limits that follow the data move."""
-        nobs = count_observations(self.problem.definition, datasets, traced)
-        part = Part(np.arange(len(self)), datasets, traced, nobs)
+        members, rewrite = np.arange(len(self)), self.options.rewrite
+        part = new_part(self.problem.definition, self.layout.schema, members, datasets, traced, rewrite, self.part)
         begun = Starts(self.layout, starts, self.given, self.problem.starts.limits[self.members], {})
         if redrawn and callable(self.problem.definition.params) and self.problem.definition.starts is None:
             begun = redeclared(begun, self.problem.definition.params, datasets.dataset)

@@ -23,7 +23,7 @@ _SLICE_BYTES = 2**26
 def assign_folds(problem: Problem, folds: Any, groups: Any, seed: int) -> np.ndarray:
     """The fold of each row in use. `folds` is their number, or a label for each row."""
     formula, datasets = problem.definition.formula, problem.parts[0].datasets
-    if formula.joint or formula.extra is not None:
+    if formula.joint or formula.extra is not None or problem.definition.mixed is not None:
         raise ValueError("Cross-validation holds rows out, so it needs a model of independent rows with no extra term.")
 
     def codes(labels: Any) -> np.ndarray:

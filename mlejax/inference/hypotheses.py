@@ -134,6 +134,8 @@ def likelihood_ratio(
         kind = embed(null, alternative, ~result.refused).null
         result.doubted[:] = (kind == Null.UNCONFIRMED) & (named != Null.UNCONFIRMED) & ~result.refused
         kind = np.where(result.doubted, named, kind)
+    if null is not None and alternative is not None and _adds_one_effect(null, alternative):
+        kind = np.where(df == 1, Null.ONE_BOUND, kind)
     one_sided = (kind == Null.ONE_BOUND) & ~result.refused
     result.pvalue[one_sided] = (result.pvalue + _tail(result.statistic, df - 1))[one_sided] / 2
     result.message[one_sided] = _MIXTURE
@@ -141,6 +143,12 @@ def likelihood_ratio(
     result.refuse(kind == Null.IRREGULAR, _IRREGULAR)
     result.refuse(kind == Null.UNCONFIRMED, f"{_UNCONFIRMED} The null may be on a bound. {_BY_BOOTSTRAP}")
     return result
+
+
+def _adds_one_effect(restricted: Fitted, full: Fitted) -> bool:
+    """Then the null is that its variance is 0."""
+    mixed = full.problem.definition.mixed
+    return restricted.problem.definition.mixed is None and mixed is not None and mixed.effect.size == 1
 
 
 def _by_bootstrap(result: Outcomes, restricted: Fitted, full: Fitted, count: int, seed: int) -> None:

@@ -52,7 +52,7 @@ class Embedding(NamedTuple):
 
 
 def can_embed(fitted: Fitted | None) -> bool:
-    if fitted is None or fitted.formula.extra is not None:
+    if fitted is None or fitted.formula.extra is not None or fitted.problem.definition.mixed is not None:
         return False
     return not fitted.formula.joint or fitted.problem.parts[0].traced.terms is not None
 
@@ -95,6 +95,8 @@ def _embed(null: Site, site: Site) -> Embedding:
 
     twin = _twins(null.layout.schema, site.layout.schema)
     named = site.layout.unconstrain(np.where(twin >= 0, null.values[:, twin], site.values), site.given)
+    # The misfit is a plain model, whatever the full one is.
+    site = site.on(site.problem._replace(definition=site.problem.definition._replace(latent=None)))
     problem = site.problem_on(datasets, traced, np.where(np.isfinite(named), named, site.resumed()))
     options = Options(cov=None, progress=False, rewrite=site.options.rewrite, seed=site.options.seed)
     record, point, _ = fit_problem(problem, options, many=True)

@@ -41,12 +41,18 @@ class Refits(NamedTuple):
 def default_kind(fitted: Fitted) -> str:
     if isinstance(fitted.options.cov, Hac):
         raise ValueError('These rows depend on each other, so resampling them is wrong. Use kind="parametric".')
-    return "parametric" if fitted.formula.joint else "clusters" if isinstance(fitted.options.cov, Cluster) else "rows"
+    if isinstance(fitted.options.cov, Cluster) or fitted.problem.definition.mixed is not None:
+        return "clusters"
+    return "parametric" if fitted.formula.joint else "rows"
 
 
 def bootstrap(fitted: Fitted, count: int, kind: str, seed: int) -> Refits:
     if kind not in ("rows", "parametric") and not (kind == "clusters" and fitted.problem.parts[0].datasets.clusters):
         raise ValueError(f'kind must be "rows", "parametric" or ml.cluster(labels), not {kind!r}.')
+    if kind == "rows" and fitted.problem.definition.mixed is not None:
+        raise ValueError(
+            'The rows of a group depend on each other. Leave kind= out to resample groups, or use "parametric".'
+        )
     if kind != "parametric" and fitted.formula.joint:
         raise ValueError('The data of Model.joint are never reordered. Use kind="parametric", with sample=.')
     if kind != "parametric" and fitted.formula.extra is not None:
@@ -132,11 +138,13 @@ def _drawer(site: Site, kind: str, seed: int) -> Draw:
     def draw(each: Site, number: np.ndarray) -> tuple[Datasets, Traced]:
         members = each.dataset
         parts = [resample(datasets, members[run.start], number[run], seed) for run in _runs(members)]
-        rows, lengths, counts = (
+        rows, lengths, extra = (
             None if field[0] is None else np.concatenate(field) for field in zip(*parts, strict=True)
         )
         drawn = datasets.rebuilt(members, rows, lengths)
-        return drawn if counts is None else replace(drawn, weights=source_of("weights", counts)), each.part.traced
+        if extra is not None:
+            drawn = replace(drawn, **{"clusters" if kind == "clusters" else "weights": source_of(kind, extra)})  # type: ignore[arg-type]
+        return drawn, each.part.traced
 
     return draw
 
@@ -170,4 +178,6 @@ def _clusters(datasets: Datasets, dataset: int, number: np.ndarray, seed: int) -
     sizes, by_cluster = np.bincount(codes), datasets.rows_of(dataset)[np.argsort(codes, kind="stable")]
     chosen = _choices(len(sizes), number, seed)
     begins, lengths = (np.cumsum(sizes) - sizes)[chosen].ravel(), sizes[chosen]
-    return by_cluster[np.repeat(begins, lengths.ravel()) + places(lengths.ravel())], lengths.sum(1), None
+    # A cluster that is drawn twice is two clusters.
+    labels = np.repeat(np.tile(np.arange(len(sizes)), len(number)), lengths.ravel())
+    return by_cluster[np.repeat(begins, lengths.ravel()) + places(lengths.ravel())], lengths.sum(1), labels

@@ -23,13 +23,13 @@ def score_variances(site: Site, root: np.ndarray, kind: Any) -> tuple[np.ndarray
     """A matrix for each member, and the reasons for those that are NaN."""
     variances, notes = _variances(site, root, kind, guarded=False)
     spoiled = np.flatnonzero(~np.isfinite(variances).all((1, 2)) & ~np.isin(np.arange(len(site)), list(notes)))
-    if spoiled.size and site.part.traced.density.guarded:
+    if spoiled.size and site.part.summed[1].density.guarded:
         variances[spoiled] = _variances(site[spoiled], root[spoiled], kind, guarded=True)[0]
     return variances, notes
 
 
 def _variances(site: Site, root: np.ndarray, kind: Any, guarded: bool) -> tuple[np.ndarray, dict[int, str]]:
-    datasets, members = site.part.datasets, site.dataset
+    datasets, members = site.part.summed[0], site.dataset
     variances, notes = np.full((len(site), root.shape[2], root.shape[2]), np.nan), {}
     for owner, pieces in scores_along(site, root, guarded):
         weighted = _weighted(pieces, datasets, members[owner], independent=not isinstance(kind, Cluster))

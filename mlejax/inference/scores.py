@@ -38,10 +38,10 @@ def scores_along(site: Site, directions: np.ndarray, guarded: bool = False) -> I
 
 
 def _pieces(site: Site, directions: np.ndarray, guarded: bool) -> Iterator[Piece]:
-    density, reads, captured, terms = site.part.traced
+    datasets, (density, reads, captured, terms) = site.part.summed
     graph, mode = (density.guarded_terms, FORWARD) if guarded else (density.corrected_terms, density.mode)
     size = directions.shape[2]
-    forward = mode.forward_gradient or (terms is not None and mode.forward_hessian)
+    forward = mode.forward_gradient or (bool(density.terms.outputs[0].shape) and mode.forward_hessian)
     differentiate: Any = jax.jacfwd if forward else jax.jacrev
 
     def of_row(own: Any, captured: Any, _: jax.Array, *row: Any) -> jax.Array:
@@ -49,9 +49,9 @@ def _pieces(site: Site, directions: np.ndarray, guarded: bool) -> Iterator[Piece
         scores = differentiate(lambda v: graph(*site.layout.schema.split(v), *row, *captured)[0])(values)
         return jnp.where(directions.any(1), scores, 0.0) @ directions
 
-    width = density.cost.widest * (size if forward else 1) + size * (terms or 1)
+    width = density.cost.widest * (size if forward else 1) + size * density.terms.outputs[0].size
     task = RowFunction(("scores", density, guarded), of_row, reads, captured, width)
-    for owner, place, scores in map_rows(task, site.part.datasets, site.dataset, (site.values, directions)):
+    for owner, place, scores in map_rows(task, datasets, site.dataset, (site.values, directions)):
         for begin, end in itertools.pairwise([*np.flatnonzero(np.diff(owner, prepend=-1)).tolist(), len(owner)]):
             places = slice(0, terms) if terms is not None else slice(place[begin], place[end - 1] + 1)
             yield Piece(int(owner[begin]), places, scores[begin:end].reshape(-1, size))

@@ -1,7 +1,8 @@
-"""Stand-ins for the observed information: the outer product of the rows' scores, and the expected information."""
+"""Stand-ins for the observed information: the scores' outer product, the expected information, and EM's."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -22,12 +23,12 @@ _DRAWS = 8
 
 @dataclass(frozen=True)
 class Recurved(Objective):
-    """`helper` is the graph of the model's `fisher` or `sample`. Its closed-over arrays follow the density's.
+    """`helper` is the graph of the model's `fisher`, `sample` or classes. Its closed-over arrays follow the density's.
 
     It reads the density's columns at the positions `reads`, and a sampler replaces those at `writes`.
     """
 
-    kind: Literal["outer", "fisher", "simulated"] = "outer"
+    kind: Literal["outer", "fisher", "simulated", "complete"] = "outer"
     helper: Graph | None = None
     reads: tuple[int, ...] = ()
     writes: tuple[int, ...] = ()
@@ -49,6 +50,16 @@ class Recurved(Objective):
         own = len(self.graph.inputs) - len(self.density.parameters) - len(self.density.columns)
         return captured[:own], captured[own:]
 
+    def _expected_complete(self, view: View, block: Block, helpers: Any, axes: Any, u: jax.Array) -> Any:
+        """EM's function Q. It has the likelihood's score, so a Newton step on it is an M-step (Lange, 1995)."""
+        weights, classes = row_weights(block, self.length(block)), self.helper
+        assert classes is not None
+        terms = jax.vmap(lambda _, *row: classes(*self.leaves(u, view), *row, *helpers)[0], axes)(
+            weights, *block.columns
+        )
+        shares = weights[:, None] * jax.nn.softmax(jax.lax.stop_gradient(terms))
+        return jnp.where(shares != 0, shares * terms, 0.0).sum(), ()
+
     def _of_rows(self, u: jax.Array, view: View, block: Block, captured: Any) -> jax.Array:
         own, helpers = self._split(captured)
         differentiate: Any = jax.jacfwd if self.mode.forward_hessian else jax.jacrev
@@ -58,7 +69,7 @@ class Recurved(Objective):
             def terms(v: jax.Array) -> jax.Array:
                 return self.density.corrected_terms(*self.leaves(v, view), *row, *own)[0]
 
-            by_reverse = any(self.density.per_row) and not self.mode.forward_gradient
+            by_reverse = not (self.density.terms.outputs[0].shape or self.mode.forward_gradient)
             return (jax.grad if by_reverse else differentiate)(terms)(u).reshape(-1, len(u))
 
         def helped(row: Any, *seeds: jax.Array) -> list[jax.Array]:
@@ -75,6 +86,8 @@ class Recurved(Objective):
             return helped(row)[0] if self.kind == "fisher" else scores(row)
 
         axes = [0, *(0 if per_row else None for per_row in self.density.per_row)]
+        if self.kind == "complete":
+            return -self.mode.second_order(partial(self._expected_complete, view, block, helpers, axes), u)[3]
         by_row = jax.vmap(of_row, axes)(jnp.arange(len(weights)), *block.columns)
         by_row = jnp.where(weights[:, None, None] != 0, by_row, 0.0)
         if self.kind != "fisher":
@@ -84,11 +97,15 @@ class Recurved(Objective):
 
 
 def recurved(
-    method: str, formula: Formula, traced: Traced, layout: Layout, datasets: Datasets
+    method: str, formula: Formula, traced: Traced, layout: Layout, datasets: Datasets, classes: Traced | None = None
 ) -> tuple[Recurved, tuple[Any, ...]]:
-    """The objective for "bhhh" or "scoring", and the arrays that it closes over."""
+    """The objective for "bhhh", "scoring" or "em", and the arrays that it closes over."""
     density = traced.density
     plain = (density, layout, density.graph, density.mode, None)
+    if method == "em":
+        if classes is None:
+            raise ValueError('method="em" needs a model with classes, from Model.latent.')
+        return Recurved(*plain, "complete", classes.density.graph), (*traced.captured, *classes.captured)
     if method == "bhhh":
         if formula.joint and traced.terms is None:
             raise ValueError('method="bhhh" needs the score of each term, so the model must give a vector of terms.')

@@ -86,7 +86,7 @@ class Objective(Surface):
             else:
                 terms = term(0, v, *block.columns) * (block.rows if block.weights is None else 1)
             weights = row_weights(block, length)
-            terms = jnp.where(weights != 0, weights * terms, 0.0)
+            terms = weights * jnp.where((weights != 0) | jnp.isfinite(terms), terms, 0.0)
             return terms.sum(), jnp.abs(terms).sum()
 
         def extra(v: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -35,8 +35,15 @@ def trace_sampler(formula: Formula, schema: Schema, datasets: Datasets, purpose:
     writes: list[int] = []
 
     def draw(params: Any, entries: list[Any], seeds: jax.Array) -> list[jax.Array]:
-        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seeds[0]), seeds[1]), seeds[2])
-        row = sample(key, params, trees.unflatten(datasets.template, entries))
+        for_rows, for_groups = jax.random.split(jax.random.fold_in(jax.random.key(seeds[0]), seeds[1]))
+        given = (
+            [formula.effect_sample(jax.random.fold_in(for_groups, entries[-1]), params)]
+            if formula.effect_sample
+            else []
+        )
+        row = sample(
+            jax.random.fold_in(for_rows, seeds[2]), params, *given, trees.unflatten(datasets.template, entries)
+        )
         drawn = []
         for path, value in trees.flatten(row, lambda node: isinstance(node, UnusableColumn) or is_value(node))[0]:
             if path not in positions:

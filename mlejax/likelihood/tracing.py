@@ -28,6 +28,8 @@ class Formula(NamedTuple):
     joint: bool
     sample: Callable[..., Any] | None = None
     fisher: Callable[[Any, Any], Any] | None = None
+    effect_sample: Callable[[Any, Any], Any] | None = None
+    """In a mixed model, `sample` also takes the effect that this draws for the row's group."""
 
 
 class Traced(NamedTuple):
@@ -54,10 +56,10 @@ def trace_density(formula: Formula, schema: Schema, datasets: Datasets) -> Trace
             terms = len(value) if value.ndim else None
             return [(value.reshape(len(value), -1).sum(1) if value.ndim > 1 else value).sum()]
         if formula.extra is None:
-            return [_one_number(value, "The density")]
+            return [one_number(value, "The density")]
         names = datasets.constant_names
         constants = dict(zip(names, entries[len(entries) - len(names) :], strict=True))
-        return [_one_number(value, "The density"), _as_numbers(formula.extra(params, constants)).sum()]
+        return [one_number(value, "The density"), _as_numbers(formula.extra(params, constants)).sum()]
 
     graph, reads, captured = trace_on_row(both_terms, schema, datasets, formula.joint)
     per_row = tuple(datasets.sources[i].role != "constant" for i in reads)
@@ -121,7 +123,8 @@ def _as_numbers(value: Any) -> jax.Array:
     return array.astype(np.float64)
 
 
-def _one_number(value: jax.Array, what: str) -> jax.Array:
+def one_number(result: Any, what: str) -> jax.Array:
+    value = _as_numbers(result)
     if math.prod(value.shape) != 1:
         raise ValueError(
             f"{what} must give one number for one row, but it gave shape {value.shape}. Sum over the row's own "

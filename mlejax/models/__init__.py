@@ -13,6 +13,7 @@ from mlejax.models.continuous import (
     weibull,
 )
 from mlejax.models.discrete import bernoulli, binomial, categorical, multinomial, negative_binomial, poisson
+from mlejax.models.mixtures import normal_mixture
 from mlejax.models.regression import (
     linear_regression,
     logistic_regression,
@@ -36,6 +37,7 @@ __all__ = [
     "negative_binomial",
     "negative_binomial_regression",
     "normal",
+    "normal_mixture",
     "poisson",
     "poisson_regression",
     "student_t",

@@ -11,6 +11,8 @@ from jax.scipy import stats
 import mlejax as ml
 from mlejax.models.columns import labels, like, of_numbers, stacked
 
+_LARGEST_UNROLLED = 6
+
 
 def normal() -> "ml.Distribution":
     """`loc` and `scale`."""
@@ -182,10 +184,7 @@ def multivariate_normal() -> "ml.Model":
         return {"mean": ml.free(np.zeros(size), labels=names), "cov": ml.positive_definite(np.eye(size), labels=names)}
 
     def logpdf(p: Any, row: Any) -> jax.Array:
-        # The matrix is inverted once, instead of a system being solved for each row.
-        root = jnp.linalg.cholesky(p["cov"])
-        whitener = jax.scipy.linalg.solve_triangular(root, jnp.eye(len(root)), lower=True)
-        return stats.norm.logpdf(whitener @ (stacked(row) - p["mean"])).sum() - jnp.log(root.diagonal()).sum()
+        return multivariate_normal_logpdf(stacked(row), p["mean"], p["cov"])
 
     def starts(data: Any) -> dict[str, np.ndarray]:
         x = stacked(data, np)
@@ -196,3 +195,17 @@ def multivariate_normal() -> "ml.Model":
         return like(row, random.multivariate_normal(key, p["mean"], p["cov"]))
 
     return ml.Model(logpdf, params, sample, starts=starts)
+
+
+def multivariate_normal_logpdf(x: jax.Array, mean: jax.Array, cov: jax.Array) -> jax.Array:
+    """JAX's own solves a system for each row. This inverts the matrix once, and a small one without a library call."""
+    if len(cov) > _LARGEST_UNROLLED:
+        whitener = jax.scipy.linalg.solve_triangular(jnp.linalg.cholesky(cov), jnp.eye(len(cov)), lower=True)
+        return stats.norm.logpdf(whitener @ (x - mean)).sum() + jnp.log(whitener.diagonal()).sum()
+    total, residuals = jnp.zeros(()), jnp.eye(len(cov))
+    for j in range(len(cov)):
+        # Each element given those before it.
+        total += stats.norm.logpdf(residuals[j] @ (x - mean), 0.0, jnp.sqrt(cov[j, j]))
+        slopes = cov[:, j, None] / cov[j, j]
+        residuals, cov = residuals - slopes * residuals[j], cov - slopes * cov[j]
+    return total

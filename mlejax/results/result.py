@@ -11,6 +11,7 @@ from mlejax.covariances import Cluster
 from mlejax.inference import resampling
 from mlejax.inference.covariance import ready_for, with_covariance
 from mlejax.inference.hypotheses import wald
+from mlejax.inference.unobserved import class_probabilities, group_effects
 from mlejax.likelihood.quantities import element
 from mlejax.results import profiles, storage
 from mlejax.results.derived import Derived
@@ -110,6 +111,18 @@ class Result(Fields):
     def calibrate(self, n: int = 1000, level: float = 0.95, seed: int = 0) -> Calibration:
         """Simulate `n` datasets from the fit and refit them, to see whether the asymptotics hold at this size."""
         return Calibration(self._state, resampling.calibrate(self._state.at_supremum("calibrate"), n, seed), level)
+
+    @quietly
+    def class_probabilities(self) -> Any:
+        """For `Model.latent`, an array with a row for each row of the data. For a batch, a list of these."""
+        results = class_probabilities(self._state.at_supremum("class_probabilities"))
+        return results if self._state.many else results[0]
+
+    @quietly
+    def effects(self) -> Any:
+        """For `Model.mixed`, the groups' `labels`, `mode`, `stderr` and `cov`. For a batch, a list of these."""
+        results = group_effects(self._state.at_supremum("effects"))
+        return results if self._state.many else results[0]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result, without its model and data, for `ml.load`. The file is replaced whole or not at all."""

@@ -158,7 +158,9 @@ def _judge(engine: Engine, outcome: Outcome, starts: np.ndarray, strategy: Strat
         ending = part.maximise(outcome.point[examined], NEWTON_STEPS)
         final = diagnose(part, ending, starts[examined], NEWTON_STEPS)
         # An optimiser that gave up short of an ordinary maximum has failed, and Newton's method must not hide that.
-        gave_up = (outcome.stop[examined] != Stop.CERTIFIED) & (ending.stop == Stop.CERTIFIED)
+        gave_up = (
+            (outcome.stop[examined] != Stop.CERTIFIED) & (ending.stop == Stop.CERTIFIED) & (strategy.curvature is None)
+        )
         kept = ~(gave_up & (final.value > outcome.value[examined] + 2 * _NEAR))
         extra = np.where(outcome.stop[examined] == Stop.CERTIFIED, 0, final.steps)
         finished = Attempts(

@@ -59,6 +59,7 @@ def enforce(engine: Engine, starts: np.ndarray, solve: Callable[[Engine, np.ndar
     firmness, shortfall = np.full(count, _FIRST), np.full(count, np.inf)
 
     unscaled = pending
+    last: Outcome | None = None
 
     def augmented() -> Engine:
         setting = multipliers, firmness[:, None] / variance, lo, hi
@@ -70,10 +71,8 @@ def enforce(engine: Engine, starts: np.ndarray, solve: Callable[[Engine, np.ndar
             variance = variance if number else np.maximum(variance, least)
         outcome = solve(augmented()[pending], point[pending], pending)
         point[pending], steps[pending] = outcome.point, steps[pending] + outcome.steps
-        if number:
-            trees.put(last, pending, outcome)
-        else:
-            last = trees.take(outcome, pending)
+        last = last or trees.take(outcome, pending)
+        trees.put(last, pending, outcome)
 
         values, slopes = _linearised(engine[pending], outcome.point, quantity)
         rho, previous = firmness[pending, None] / variance[pending], multipliers[pending]
@@ -104,6 +103,7 @@ def enforce(engine: Engine, starts: np.ndarray, solve: Callable[[Engine, np.ndar
         unscaled = pending[again & (misjudged | (firmness[pending] > _FIRM))]
         if not (pending := pending[again]).size:
             break
+    assert last is not None
     return Enforced(augmented(), last._replace(steps=steps), active, shortfall > 0)
 
 

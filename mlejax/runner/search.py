@@ -1,5 +1,6 @@
 """Restarts and retries: which starts each dataset gets, and which run gives its result."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +16,9 @@ from mlejax.verdicts.findings import Findings
 
 _RETRY_WAVES = [range(1, 5), range(5, 17), range(17, 49)]
 
+Suggest = Callable[[np.ndarray, np.ndarray, range], np.ndarray]
+"""From all the starts, some runs and the numbers of their restarts, to better starts than random ones, or NaN."""
+
 
 class Search(NamedTuple):
     """The chosen run of each dataset, and all the runs of those that had several. `owner` is a run's dataset."""
@@ -25,7 +29,7 @@ class Search(NamedTuple):
     owner: np.ndarray
 
 
-def search(engine: Engine, starts: np.ndarray, strategy: Strategy) -> Search:
+def search(engine: Engine, starts: np.ndarray, strategy: Strategy, suggest: Suggest | None = None) -> Search:
     """`engine` has one run for each dataset."""
     best = attempt(engine, starts, strategy, lambda runs: draws.repairs(engine.layout, starts[runs], strategy.seed))
     starts = best.start.copy()
@@ -44,6 +48,9 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy) -> Search:
         points = draws.restarts(
             engine.layout, trees.take(marks, np.searchsorted(troubled, pending)), strategy.seed, numbers
         )
+        if suggest is not None:
+            suggested = suggest(starts, pending, numbers)
+            points = np.where(np.isfinite(suggested), suggested, points)
         # The first retry is the user's own start under the other scaling, which fails on different problems.
         rescaled = (np.array(numbers) == 1) & (asked is None)
         points[:, rescaled] = starts[pending, None]

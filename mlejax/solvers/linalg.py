@@ -46,3 +46,14 @@ def invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
 
     swept, definite = lax.fori_loop(0, size, sweep, (matrix, jnp.ones(matrix.shape[-1], bool)))
     return -swept, definite
+
+
+def inverse_root(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """R with R R' equal to the inverse, and the log determinant of R. It is unrolled, so the matrix should be tiny."""
+    rest, basis, columns, logs = matrix, jnp.broadcast_to(1.0 * identity(matrix), matrix.shape), [], []
+    for k in range(len(matrix)):
+        pivot, shares = rest[k, k], rest[k] / rest[k, k]
+        columns.append(basis[:, k] * lax.rsqrt(pivot))
+        logs.append(-jnp.log(pivot) / 2)
+        rest, basis = rest - rest[:, k, None] * shares, basis - basis[:, k, None] * shares
+    return jnp.stack(columns, axis=1), sum(logs[1:], logs[0])

@@ -1,0 +1,92 @@
+"""The estimates as a pure JAX function of the data, the weights and the penalties."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mlejax import limits, trees
+from mlejax.cache import Cache
+from mlejax.data.columns import is_column
+from mlejax.data.reading import Extras, read_one
+from mlejax.likelihood.density import Density
+from mlejax.likelihood.objective import Block, Objective
+from mlejax.likelihood.surface import View
+from mlejax.likelihood.tracing import trace_density
+from mlejax.parameters.layout import Layout
+from mlejax.parameters.starts import Batch, resolve_starts
+from mlejax.penalties import Norm, penalties_in
+from mlejax.problem import Definition
+from mlejax.restrictions import strengths, trace_prior
+from mlejax.solvers.implicit import argmax
+
+_programs = Cache(32)
+
+
+def estimate(
+    definition: Definition,
+    data: Any,
+    weights: Any,
+    penalty: Any,
+    start: Any,
+    fixed: Mapping[str, Any] | None,
+    max_steps: int,
+) -> Any:
+    formula, penalties = definition.formula, penalties_in(penalty)
+    if definition.mixed or any(isinstance(each, Norm) and each.power == 1 for each in penalties):
+        raise ValueError("estimate does not take a mixed model or ml.l1. Use fit.")
+    if formula.joint and weights is not None:
+        raise ValueError("Model.joint does not take weights=, since its terms need not be independent rows.")
+
+    # The data are read and the density traced with stand-ins for the arrays whose values are not known yet.
+    leaves, template = trees.flatten(definition.prepare(data) if definition.prepare else data, is_column)
+    unknown = {path: leaf for path, leaf in leaves if isinstance(leaf, jax.core.Tracer)}
+    stand_ins = [np.ones(leaf.shape, leaf.dtype) if path in unknown else leaf for path, leaf in leaves]
+    ((_, datasets),) = read_one(trees.unflatten(template, stand_ins), Extras(), formula.joint).parts
+    guesses = None
+    if definition.starts is not None:
+        guesses = [(some, definition.starts(stack)) for some, stack in datasets.stacks(np.arange(0 if unknown else 1))]
+    batch = Batch(1, datasets.dataset, lambda value: value, False, [0], guesses=guesses)
+    layout, point, given, *_ = resolve_starts(definition.params, start, fixed, batch)
+    limits.check_hessian(layout.size)
+    density, reads, captured, _ = trace_density(formula, layout.schema, datasets)
+
+    def array(position: int) -> jax.Array:
+        column = datasets.sources[position].column
+        if column.name in unknown:
+            return jnp.asarray(unknown[column.name], column.dtype)
+        if np.ma.is_masked(column.values):
+            raise ValueError(f"{column.title} has a missing value, and estimate drops no rows.")
+        return jnp.asarray(np.ma.getdata(column.values)[0 if formula.joint else ...], column.dtype)
+
+    rows = int(datasets.lengths[0])
+    if weights is not None and jnp.shape(weights := jnp.asarray(weights, float)) != (rows,):
+        raise ValueError(f"weights= has shape {weights.shape}, but needs {(rows,)}: one weight for each row.")
+    prior = trace_prior(penalties, layout.schema)
+    key = (density, layout.key, layout.schema.leaves, prior and prior.function, max_steps)
+    solve = _programs.get(key, lambda: jax.jit(partial(_solve, density, layout, prior and prior.function, max_steps)))
+    block = Block(tuple(map(array, reads)), weights, rows, True)
+    ridge = strengths(penalties, 2, layout.schema)
+    return trees.unflatten(
+        layout.schema.template, solve(point[0], given[0], block, captured, ridge, prior and prior.captured)
+    )
+
+
+def _solve(density: Density, layout: Layout, prior: Density | None, max_steps: int, *args: Any) -> list[jax.Array]:
+    start, given, block, captured, ridge, prior_captured = args
+    objective, view = Objective.plain(density, layout), View(given)
+
+    def penalised(point: jax.Array) -> tuple[jax.Array, jax.Array]:
+        u = point[:, 0]
+        value, magnitude = objective.value(u, view, block, captured)
+        leaves = layout.leaves(u, given)
+        value -= (ridge * jnp.concatenate([leaf.ravel() for leaf in leaves]) ** 2).sum()
+        value += prior.graph(*leaves, *prior_captured)[0].sum() if prior else 0.0
+        return value[None], magnitude[None]
+
+    forward = density.mode.forward_gradient
+    point = argmax(penalised, start[:, None], layout.logarithmic, max_steps, forward) if layout.size else start[:, None]
+    return layout.leaves(point[:, 0], given)
