@@ -66,11 +66,21 @@ def compiled_meanwhile(key: Hashable, function: Program, *args: Any, hasty: bool
     if _signature(key, args, hasty) in _executables:
         return compiled(key, function, *args, hasty=hasty, whole=whole)
     pool = ThreadPoolExecutor(1)
-    program = pool.submit(compiled, key, function, *args, hasty=hasty, whole=whole)
+    device = jax.config.jax_default_device
+
+    def on_the_device() -> Program:
+        with jax.default_device(device):
+            return compiled(key, function, *args, hasty=hasty, whole=whole)
+
+    program = pool.submit(on_the_device)
     pool.shutdown(wait=False)
     return lambda *arrays: program.result()(*arrays)
 
 
 def _signature(key: Hashable, args: Any, hasty: bool) -> Hashable:
     leaves, structure = jax.tree.flatten(args)
-    return key, hasty, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), jax.default_backend()
+    return key, hasty, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), current_device()
+
+
+def current_device() -> Any:
+    return jax.config.jax_default_device or jax.local_devices()[0]

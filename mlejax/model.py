@@ -21,6 +21,7 @@ from mlejax.options import Options, read_options
 from mlejax.parameters.starts import check_declaration
 from mlejax.penalties import penalties_in
 from mlejax.problem import Definition, Problem, prepare
+from mlejax.remote import check_executor
 from mlejax.results.fit import Fit, Fits
 from mlejax.results.state import State, warn
 from mlejax.results.tables import status_counts
@@ -191,17 +192,21 @@ class Model:
         return fit
 
     @quietly
-    def fit_many(self, data: Any, by: Any = None, shared: Columns = None, **options: Any) -> Fits:
+    def fit_many(
+        self, data: Any, by: Any = None, shared: Columns = None, *, executor: Any = None, **options: Any
+    ) -> Fits:
         """Fit each of many datasets. One dataset's values never make this raise.
 
         Args:
             data: Arrays with a leading axis over the datasets, a list of datasets, or one table with `by`.
             by: A column name, a list of names, or an array of labels. Groups come out sorted by label.
             shared: Columns common to all the datasets, which must then be of one length.
+            executor: A Dask client, or a `concurrent.futures` executor, to spread the datasets over.
             **options: As for `fit`. `constants` has one value for each dataset, and `start` and `fixed` may have.
         """
+        check_executor(executor)
         problem, settings = self._problem(data, {"by": by, "shared": shared, **options}, many=True)
-        fits = Fits(_fitted(problem, settings, many=True), problem.collection.keys if problem.collection else None)
+        fits = Fits(_fitted(problem, settings, True, executor), problem.collection.keys if problem.collection else None)
         ending, notes = fits._record.estimates.ending, fits._record.notes
         if (troubled := np.flatnonzero(ending > Ending.SCORE_ONLY)).size:
             opening = f"Not every fit converged to an interior maximum: {status_counts(ending)}."
@@ -327,7 +332,7 @@ class Model:
         return unfitted(state.record, *self._problem(data, arguments, state.many))
 
 
-def _fitted(problem: Problem, options: Options, many: bool) -> State:
+def _fitted(problem: Problem, options: Options, many: bool, executor: Any = None) -> State:
     problem = ready_for(problem, options.cov)
-    solution = fit_problem(problem, options, many)
+    solution = fit_problem(problem, options, many, executor)
     return State(*with_covariance(solution.record, Fitted.of(problem, options, solution), options.cov), many)

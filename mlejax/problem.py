@@ -51,6 +51,8 @@ class Part(NamedTuple):
     nobs: np.ndarray
     classes: Traced | None = None
     packed: Packed | None = None
+    typical: np.ndarray | None = None
+    """Lengths to plan for in place of the datasets' own."""
 
     @property
     def summed(self) -> tuple[Datasets, Traced]:
@@ -85,8 +87,10 @@ class Problem(NamedTuple):
     def job(self, part: Part, session: Session, runs: int = 1, hessian: bool = True, rewrite: bool = False) -> Job:
         """`runs` is about how many each dataset will have."""
         datasets, (density, reads, captured, _) = part.summed
-        objective = choose_objective(Objective.plain(density, self.starts.layout), datasets.lengths, runs, rewrite)
-        plan = make_plan(objective, datasets.lengths, runs, hessian)
+        lengths = datasets.lengths if part.typical is None else part.typical
+        objective = choose_objective(Objective.plain(density, self.starts.layout), lengths, runs, rewrite)
+        plan = make_plan(objective, lengths, runs, hessian)
+        plan = plan._replace(resident=0) if datasets.is_on_disk(reads) else plan
         given = self.starts.given if len(self.parts) == 1 else self.starts.given[part.members]
         observations = np.nan_to_num(part.nobs, nan=1.0).astype(np.float64)
         return Job(objective, datasets, reads, jax.device_put(captured), given, observations, plan, session, {})

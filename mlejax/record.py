@@ -146,7 +146,9 @@ def estimates_of(layout: Layout, given: np.ndarray, result: Search, with_cov: bo
 
 def optima_of(layout: Layout, given: np.ndarray, result: Search, by_level: bool) -> Optima:
     """Two runs found the same maximum if they are level and, unless `by_level`, within a tenth of a standard error."""
-    runs = result.runs.findings
+    runs, none = result.runs.findings, np.zeros(0, int)
+    if not result.owner.size:
+        return Optima(none, np.zeros((0, layout.schema.elements)), np.zeros(0), none, none)
     reached = np.flatnonzero(runs.ending <= Ending.FLAT)
     order = reached[np.lexsort((-runs.value[reached], result.owner[reached]))]
     runs, owner = trees.take(runs, order), result.owner[order]

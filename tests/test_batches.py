@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mlejax as ml
 from mlejax import fitting
-from mlejax.runner import chunk, plan
+from mlejax.runner import plan
 from tests import models
 
 by_name = ml.Model(lambda p, row: models.normal_logpdf(p, row["y"]), models.LOCATION_SCALE)
@@ -223,7 +223,7 @@ class TestRunner:
 
     def test_slices_and_streamed_data_give_the_same_results(self, stacked, monkeypatch):
         monkeypatch.setattr(fitting, "_SLICE_BYTES", 2**18)
-        monkeypatch.setattr(chunk, "_RESIDENT_BYTES", 0)
+        monkeypatch.setattr(plan, "_RESIDENT_BYTES", 0)
         assert_are_normal_fits(models.normal.fit_many(stacked), stacked)
 
     def test_fresh_lambdas_and_new_lengths_rarely_compile(self, rng):
@@ -271,7 +271,7 @@ class TestRunner:
     def test_a_large_regression_keeps_no_whole_copy_of_its_data(self, rng, monkeypatch):
         x = rng.normal(size=(400_000, 40))
         y = 1.0 * (rng.uniform(size=len(x)) < 0.5)
-        monkeypatch.setattr(chunk, "_RESIDENT_BYTES", x.nbytes // 8)
+        monkeypatch.setattr(plan, "_RESIDENT_BYTES", x.nbytes // 8)
         tracemalloc.start()
         try:
             fit = models.logit.fit({"x": x, "y": y})

@@ -143,6 +143,9 @@ def _from_series(name: str, series: Any) -> Column:
     dtype = series.dtype
 
     def load() -> np.ndarray:
+        if getattr(dtype, "time_zone", None):
+            # NumPy's dates have no zone, and keys without theirs would not join back.
+            return np.ma.MaskedArray(np.fromiter(series.to_list(), object), series.is_null().to_numpy())
         if dtype.is_float() or not series.null_count():
             return np.asarray(series.to_numpy())
         gaps = series.is_null().to_numpy()

@@ -1,9 +1,10 @@
 """Many datasets over one set of columns, without copies."""
 
 import math
-from collections.abc import Iterator
+import mmap
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from mlejax import trees
 from mlejax.data.columns import Column, read_column
 
 _LARGEST_COPY = 2**20
+_MOST_STACKED_ROWS = 2**15
 Role = Literal["rows", "stacked", "shared", "constant"]
 
 
@@ -105,19 +107,25 @@ class Datasets:
 
     def dataset(self, dataset: int) -> Any:
         """One dataset as NumPy arrays, for a function of the user's. They are copies or, if large, read-only."""
-        rows, index = self.rows_of(dataset), np.asarray(dataset)
+        begin, end = self.offsets[dataset : dataset + 2].tolist()
 
         def array(source: Source) -> Any:
-            if self.order is None and source.role == "rows" and len(rows) * math.prod(source.shape) > _LARGEST_COPY:
-                values = np.ma.getdata(source.column.values)[self.offsets[dataset] : self.offsets[dataset + 1]]
-            else:
-                values = source.take(index, rows)
-            return np.asarray(values, source.column.dtype)[()]
+            if (
+                self.order is None
+                and source.role != "constant"
+                and (end - begin) * math.prod(source.shape) > _LARGEST_COPY
+            ):
+                values = source.between(begin, end)
+                return values if _is_mapped(values) else np.asarray(values, source.column.dtype)
+            return np.asarray(source.take(np.asarray(dataset), self.rows_of(dataset)), source.column.dtype)[()]
 
         return trees.unflatten(self.template, list(map(array, self.sources)))
 
     def stacks(self, members: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
-        """Members of one length at a time, with their data as arrays [datasets, rows, ...]. Empty ones are left out."""
+        """Members of one length at a time, with their data as arrays [datasets, rows, ...]. Empty ones are left out.
+
+        A very long dataset gives rows spread through it.
+        """
         members = members[np.argsort(self.lengths[members], kind="stable")]
         width = sum(math.prod(source.shape) for source in self.sources)
         for same in np.split(members, np.flatnonzero(np.diff(self.lengths[members])) + 1) if len(members) else ():
@@ -134,11 +142,15 @@ class Datasets:
         begin = int(self.offsets[members[0]])
         if source.role == "constant":
             return np.asarray(source.take(members, members), source.column.dtype)
-        if self.order is None and self.offsets[members[-1] + 1] - begin == len(members) * length:
+        if (every := -(-length // _MOST_STACKED_ROWS)) > 1:
+            entries = source.take(
+                members, self.rows((self.offsets[members, None] + np.arange(0, length, every)).ravel())
+            )
+        elif self.order is None and self.offsets[members[-1] + 1] - begin == len(members) * length:
             entries = source.between(begin, begin + len(members) * length)
         else:
             entries = source.take(members, self.rows_of_all(members))
-        return np.asarray(entries, source.column.dtype).reshape(len(members), length, *source.shape)
+        return np.asarray(entries, source.column.dtype).reshape(len(members), -(-length // every), *source.shape)
 
     def observations(self) -> np.ndarray:
         """The number of observations in each dataset: its rows, or the sum of their weights."""
@@ -193,8 +205,33 @@ class Datasets:
         sources = [new if old.role == "constant" else old for old, new in zip(self.sources, copy.sources, strict=True)]
         return replace(copy, sources=sources, order=rows, weights=self.weights, origins=None, clusters=None)
 
+    def detached(self, members: np.ndarray, reads: Sequence[int]) -> "Datasets":
+        """A copy of some datasets that can be sent to another process. Columns that are not read hold no values."""
+
+        def copied(source: Source, wanted: bool = True) -> Source:
+            old = source.column
+            load = partial(np.asarray, np.ma.getdata(old.values)) if wanted else partial(np.zeros, old.shape, old.dtype)
+            return Source(Column(old.name, old.shape, old.kind, load, old.holds), source.role)
+
+        some = self.chosen(members)
+        sources = [copied(source, i in reads) for i, source in enumerate(some.sources)]
+        return replace(
+            some,
+            sources=sources,
+            weights=some.weights and copied(some.weights),
+            clusters=some.clusters and copied(some.clusters),
+        )
+
+    def is_on_disk(self, reads: Sequence[int]) -> bool:
+        """Whether a column that is read is a memory map."""
+        return any(_is_mapped(self.sources[i].column.values) for i in reads)
+
     def chosen(self, members: np.ndarray) -> "Datasets":
         return self.rebuilt(members, self.rows_of_all(members), self.lengths[members])
+
+
+def _is_mapped(array: Any) -> bool:
+    return isinstance(array, mmap.mmap) or (isinstance(array, np.ndarray) and _is_mapped(array.base))
 
 
 def places(counts: np.ndarray) -> np.ndarray:

@@ -178,6 +178,10 @@ def _call_on_each(function: Callable[[Any], Any], batch: Batch, faults: dict[int
     for dataset in batch.usable:
         try:
             result = function(batch.dataset(dataset))
+        except KeyError as error:
+            raise ValueError(
+                f"The function that gives the starts asks for {error}, which is not in the data."
+            ) from None
         except (ArithmeticError, ValueError, IndexError) as error:
             errors.append(error)
             faults[int(dataset)] = f"The function that gives the starts failed on this dataset: {error}"

@@ -3,11 +3,13 @@
 import collections
 import datetime
 import decimal
+import functools
 import json
 import os
 import uuid
 import zipfile
 import zlib
+import zoneinfo
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,7 @@ _FROM_TEXT: dict[str, Any] = {
     "Decimal": decimal.Decimal,
     "UUID": uuid.UUID,
 }
+_zones = functools.cache(zoneinfo.available_timezones)
 Keys = dict[str, np.ndarray] | None
 
 
@@ -126,6 +129,8 @@ def _encoded(thing: Any) -> Any:
         return {"tuple": list(map(_encoded, thing))}
     if isinstance(thing, bytes):
         return {"bytes": thing.hex()}
+    if isinstance(thing, datetime.datetime) and str(thing.tzinfo) in _zones():
+        return {"zoned": [thing.isoformat(), str(thing.tzinfo)]}
     for kind in type(thing).__mro__:
         if kind.__name__ in _FROM_TEXT:
             return {kind.__name__: str(thing)}
@@ -144,6 +149,8 @@ def _decoded(thing: Any) -> Any:
     ((kind, content),) = thing.items()
     if kind in ("dict", "tuple"):
         return (dict if kind == "dict" else tuple)(_decoded(content))
+    if kind == "zoned":
+        return datetime.datetime.fromisoformat(content[0]).astimezone(zoneinfo.ZoneInfo(content[1]))
     if kind == "fields":
         names, values = zip(*_decoded(content), strict=True) if content else ((), ())
         return collections.namedtuple("Parameters", names, rename=True)(*values)

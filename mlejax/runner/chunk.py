@@ -20,9 +20,6 @@ from mlejax.runner.plan import Plan
 from mlejax.runner.threads import Session
 from mlejax.runner.windows import blocks_at
 
-_RESIDENT_BYTES = 2**29
-"""Data beyond this are gathered again at each evaluation, rather than kept."""
-
 
 class Job(NamedTuple):
     """What all the chunks of one call share. `given` and `observations` have an entry for each dataset."""
@@ -71,7 +68,7 @@ class Chunk:
         segment, block = np.divmod(block[by_block], job.plan.capacity)
         starts = np.searchsorted(segment, np.arange(1, segment[-1] + 1))
         self._pairs = np.split(np.stack([lane[by_block], block, place[by_block]]), starts, axis=1)
-        self._programs: dict[str, Callable[..., Any]] = {}
+        self._programs: dict[Hashable, Program] = {}
 
     def padding(self, lanes: int, width: int | None = None) -> np.ndarray:
         """An index that fills the chunk's width by repeating the last lane."""
@@ -84,18 +81,22 @@ class Chunk:
             points, few = np.zeros((len(points), job.plan.width)), points
             points[:, : self.width] = few
 
+        # The rows of a chunk that has the threads to itself are spread over the devices.
+        devices = job.plan.devices if self.workers > 1 and len(self._pairs) > 1 else (jax.config.jax_default_device,)
+
         def over_segment(number: int) -> Any:
-            pairs = self._pairs[number]
+            pairs, device = self._pairs[number], devices[number % len(devices)]
             pairs, total = pairs[:2, wanted[pairs[0]] & (pairs[2] % stride == 0)], None
             for span in trees.spans(pairs.shape[1], job.plan.capacity):
                 job.session.check()
                 work = np.full((2, job.plan.capacity), job.plan.width, np.int32)
                 work[:, : span.stop - span.start] = pairs[:, span]
-                args = (points, self.view, self._segment(number), job.captured, work)
-                if quantity not in self._programs:
-                    function = partial(_sum_over_tiles, getattr(job.objective, quantity))
-                    self._programs[quantity] = self._compiled((quantity, job.objective.key), function, args)
-                total = _add(total, self._programs[quantity](*args))
+                with jax.default_device(device):
+                    args = (points, self.view, self._segment(number), job.captured, work)
+                    if (quantity, device) not in self._programs:
+                        function = partial(_sum_over_tiles, getattr(job.objective, quantity))
+                        self._programs[quantity, device] = self._compiled((quantity, job.objective.key), function, args)
+                    total = _add(total, self._programs[quantity, device](*args))
             return total if len(self._pairs) == 1 or total is None else np.asarray(total)
 
         total = None
@@ -128,7 +129,9 @@ class Chunk:
         if (segment := self._segments.get(number)) is None:
             capacity = self.job.plan.capacity
             segment = self._gather(slice(number * capacity, (number + 1) * capacity), capacity, self.job.plan.windows)
-            if number * sum(array.nbytes for array in jax.tree.leaves(segment)) < _RESIDENT_BYTES:
+            if number * sum(array.nbytes for array in jax.tree.leaves(segment)) <= self.job.plan.resident * (
+                len(self.job.plan.devices) if self.workers > 1 else 1
+            ):
                 self._segments[number] = segment
         return segment
 

@@ -21,6 +21,7 @@ from mlejax.solvers.base import Evaluation, Outcome, Stop, iterate
 
 _STRAGGLER_SHARE = 8
 _FEW_PARAMETERS = 8
+_NARROWEST_SHARE = 32
 
 
 @dataclass(frozen=True)
@@ -164,16 +165,20 @@ class Engine:
     def _map_chunks(self, function: Any, runs: np.ndarray) -> list[Any]:
         """Threads take whole chunks if there are several, and otherwise the segments of the only one."""
         groups = self._split(runs)
-        workers = self.job.plan.workers
+        workers, devices = self.job.plan.workers, self.job.plan.devices
 
-        def call(group: np.ndarray) -> Any:
+        def call(number: int) -> Any:
+            with jax.default_device(devices[number % len(devices)]):
+                return on_device(groups[number])
+
+        def on_device(group: np.ndarray) -> Any:
             part = self[group]
             view = part.view._replace(given=part.given)
             return function(
                 group, Chunk(self.job, part.dataset, view, part.addends, workers if len(groups) == 1 else 1)
             )
 
-        return self.job.session.map(call, groups, workers)
+        return self.job.session.map(call, range(len(groups)), workers)
 
     def _split(self, runs: np.ndarray) -> list[np.ndarray]:
         """Groups of runs that fit a chunk's width and, unless one dataset is larger, a few segments."""
@@ -181,6 +186,7 @@ class Engine:
         blocks = block_counts(self.job.datasets.lengths[dataset], plan.rows)
         stored = np.cumsum(blocks * (np.diff(dataset, prepend=-1) != 0))
         worth_sharing = blocks.sum() >= max(8 * plan.tile, 2 * plan.narrow) and plan.width > plan.narrow
+        worth_sharing |= len(plan.devices) > 1 and len(runs) > _NARROWEST_SHARE * plan.workers
         parts = -(-len(runs) // plan.width)
         width = -(-len(runs) // (-(-parts // plan.workers) * plan.workers if worth_sharing else parts))
         groups, begin = [], 0

@@ -50,7 +50,7 @@ class Newton:
         self._settings, self._points = jax.device_put(settings), points
         self._warm_start, self._per_run = warm_start, per_run
         self.warm_steps = np.zeros(len(points), int)
-        self._steppers: dict[int, Stepper] = {}
+        self._steppers: dict[Hashable, Stepper] = {}
 
     def begin(self, chunk: Chunk, runs: np.ndarray) -> newton.State:
         own = {name: value[runs].T if np.ndim(value) else value for name, value in self._per_run.items()}
@@ -69,12 +69,12 @@ class Newton:
 
     def _stepper(self, chunk: Chunk, state: newton.State) -> Stepper:
         size, width = state.point.shape
-        if width in self._steppers:
-            return self._steppers[width]
+        if (key := (width, jax.config.jax_default_device)) in self._steppers:
+            return self._steppers[key]
         sums = jax.ShapeDtypeStruct((width, 2 + size + size**2), np.float64)
         hasty = chunk.job.plan.hasty and size <= _TINY_STEP
         step = compiled_meanwhile("newton", _newton_step, state, sums, self._settings, hasty=hasty, whole=_newton_step)
-        return self._steppers.setdefault(width, step)
+        return self._steppers.setdefault(key, step)
 
     outcome = staticmethod(newton.outcome)
 

@@ -3,7 +3,7 @@
 import math
 import os
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,6 +22,7 @@ _WORTH_THREADS = 2**16
 
 _ACCELERATOR_FACTOR = 64
 _NARROW = 32
+_RESIDENT_BYTES = 2**29
 _SMALL_JOB_ROWS = 2**14
 _BLOCK_OVERHEAD = 12
 """What a block costs beyond its rows, in rows."""
@@ -46,6 +47,9 @@ class Plan(NamedTuple):
     hasty: bool
     whole: bool
     windows: bool
+    devices: tuple[Any, ...]
+    resident: int
+    """Data beyond so many bytes are gathered again at each evaluation, rather than kept."""
 
 
 def is_accelerator() -> bool:
@@ -105,7 +109,8 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
         capacity = min(max(width, 2**16 // rows), most)
         tile = min(tile, _power_of_two(capacity))
     narrow = min(width, _NARROW) if hessian and factor == 1 else width
-    workers = 1 if factor > 1 else _cores()
+    devices = (jax.config.jax_default_device,) if jax.config.jax_default_device else tuple(jax.local_devices())
+    workers = len(devices) if factor > 1 else max(_cores(), len(devices))
     fits_a_kernel = objective.kernel is not None or density.primitives <= one_kernel.PRIMITIVES
     return Plan(
         rows,
@@ -118,6 +123,8 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
         hasty=total * restarts * density.cost.work < _WORTH_OPTIMISING,
         whole=fits_a_kernel and (density.cost.has_loop or rows * footprint < _WORTH_THREADS),
         windows=few_runs and not small and factor == 1,
+        devices=devices,
+        resident=_RESIDENT_BYTES,
     )
 
 

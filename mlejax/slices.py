@@ -1,0 +1,52 @@
+"""Fit one slice of a batch: as many datasets as memory comfortably holds the working of."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mlejax.mixing import put_in_order, relabelled, starts_from_data
+from mlejax.options import Options
+from mlejax.problem import Part, Problem
+from mlejax.record import Estimates, Optima, estimates_of, optima_of
+from mlejax.restricted import restricted
+from mlejax.runner.chunk import Job
+from mlejax.runner.engine import Engine
+from mlejax.runner.search import Search, search
+
+
+class Slice(NamedTuple):
+    """`searched` marks the datasets that had several runs. `optima` numbers the datasets within the slice."""
+
+    estimates: Estimates
+    point: np.ndarray
+    value: np.ndarray
+    searched: np.ndarray
+    optima: Optima
+
+
+def fit_slice(problem: Problem, options: Options, part: Part, job: Job, dataset: np.ndarray) -> Slice:
+    layout, restrictions = problem.starts.layout, problem.restrictions
+    engine, strategy = restrictions.applied_to(Engine(job, dataset, options.tol)), options.strategy(layout.size)
+    suggest = partial(starts_from_data, problem, part, engine, strategy) if part.classes and strategy.hessian else None
+    result = search(engine, problem.starts.point[part.members[dataset]], strategy, suggest)
+    if part.classes:
+        put_in_order(problem, engine, result, strategy)
+
+    optima = optima_of(layout, engine.given, result, by_level=part.classes is not None)
+    if restrictions.penalty and optima.runs.size:
+        optima = optima._replace(loglik=optima.loglik + restrictions.cost(optima.values))
+    elif not (layout.fixed.any() or restrictions.constraints):
+        optima = optima._replace(values=relabelled(problem, optima.values))
+    searched = np.bincount(result.owner, minlength=len(dataset)) > 0
+    estimates = _estimates(problem, engine.given, result, options.cov is not None)
+    return Slice(estimates, result.best.findings.point, result.best.findings.value, searched, optima)
+
+
+def _estimates(problem: Problem, given: np.ndarray, result: Search, with_cov: bool) -> Estimates:
+    layout, restrictions = problem.starts.layout, problem.restrictions
+    if not (restrictions.penalty or restrictions.constraints):
+        return estimates_of(layout, given, result, with_cov)
+    formed = bool(result.best.findings.covariance.size)
+    found = restricted(estimates_of(layout, given, result, formed), result.best.active, restrictions)
+    return found if with_cov else found._replace(cov=None)
