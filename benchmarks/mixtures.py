@@ -16,10 +16,10 @@ LEVEL = 1e-3
 """Log-likelihoods this close are the same."""
 
 
-def by_scikit_learn(x, k, tol, n_init=1):
+def by_scikit_learn(x, k, tol, seed=0):
     """Its covariances get no floor, which would be an arbitrary number in the data's units."""
     x = x.reshape(len(x), -1)
-    mixture = GaussianMixture(k, tol=tol, reg_covar=0, max_iter=5000, n_init=n_init, random_state=0)
+    mixture = GaussianMixture(k, tol=tol, reg_covar=0, max_iter=5000, random_state=seed)
     try:
         return mixture.fit(x).score(x) * len(x)
     except ValueError:
@@ -55,7 +55,8 @@ def search(count=20, rows=500):
             xs.append(10.0 ** rng.choice([-4, 4]) * (20 + rng.normal(means[z], sds[z])).squeeze())
         fits = ml.models.normal_mixture(k).fit_many(xs)
         ours = np.where(fits.converged, fits.loglik, -np.inf)
-        theirs = np.array([by_scikit_learn(x, k, 1e-7, n_init=10) for x in xs])
+        # This is n_init=10, except that one start that collapses does not spoil the rest.
+        theirs = np.array([max(by_scikit_learn(x, k, 1e-7, seed) for seed in range(10)) for x in xs])
         best = np.maximum(ours, theirs) - 10 * LEVEL
         print_row(k, dimensions, (ours > best).sum(), (theirs > best).sum())
 

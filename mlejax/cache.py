@@ -66,7 +66,7 @@ def compiled_meanwhile(key: Hashable, function: Program, *args: Any, hasty: bool
     if _signature(key, args, hasty) in _executables:
         return compiled(key, function, *args, hasty=hasty, whole=whole)
     pool = ThreadPoolExecutor(1)
-    device = jax.config.jax_default_device
+    device = current_device()
 
     def on_the_device() -> Program:
         with jax.default_device(device):
@@ -82,5 +82,11 @@ def _signature(key: Hashable, args: Any, hasty: bool) -> Hashable:
     return key, hasty, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves), current_device()
 
 
+def usable_devices() -> tuple[Any, ...]:
+    """All that JAX sees, unless `jax.default_device` has chosen one."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return (chosen,) if chosen else tuple(jax.local_devices())
+
+
 def current_device() -> Any:
-    return jax.config.jax_default_device or jax.local_devices()[0]
+    return usable_devices()[0]

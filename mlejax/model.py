@@ -282,7 +282,7 @@ class Model:
         """Examine the density at its start, without fitting. It takes the options of `fit`."""
         problem, _ = self._problem(data, options)
         hessian = problem.starts.layout.size <= limits.MOST_PARAMETERS_CHECKED_WITHOUT_COV
-        job = problem.job(problem.parts[0]._replace(packed=None), Session(), hessian=hessian)
+        job = problem.job(problem.parts[0], Session(), hessian=hessian)
         return check_density(Engine(job, np.arange(1), Options.tol), problem.starts.point[0])
 
     @quietly

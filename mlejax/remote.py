@@ -61,10 +61,11 @@ def fit_remotely(
     def submit(dataset: np.ndarray) -> Any:
         own = trees.take((starts.point, starts.given, starts.limits), part.members[dataset])
         quiet = replace(options, start=None, fixed=None, progress=False, cov=options.cov and "observed")
-        task = _Task(definition, quiet, datasets.detached(dataset, reads), Starts(starts.layout, *own, {}), typical)  # type: ignore[call-arg,arg-type]
+        task = _Task(definition, quiet, datasets.detached(dataset, reads), Starts(starts.layout, *own, {}), typical)
         return pool.submit(_work, cloudpickle.dumps(task))
 
-    waiting, running = [wanted[span] for span in trees.spans(len(wanted), size)][::-1], {}
+    waiting = [wanted[span] for span in trees.spans(len(wanted), size)][::-1]
+    running: dict[Any, np.ndarray] = {}
     try:
         while waiting or running:
             while waiting and len(running) < 3 * threads:

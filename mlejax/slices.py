@@ -25,14 +25,21 @@ class Slice(NamedTuple):
     optima: Optima
 
 
-def fit_slice(problem: Problem, options: Options, part: Part, job: Job, dataset: np.ndarray) -> Slice:
-    layout, restrictions = problem.starts.layout, problem.restrictions
-    engine, strategy = restrictions.applied_to(Engine(job, dataset, options.tol)), options.strategy(layout.size)
+def search_slice(
+    problem: Problem, options: Options, part: Part, job: Job, dataset: np.ndarray
+) -> tuple[Engine, Search]:
+    engine = problem.restrictions.applied_to(Engine(job, dataset, options.tol))
+    strategy = options.strategy(engine.layout.size)
     suggest = partial(starts_from_data, problem, part, engine, strategy) if part.classes and strategy.hessian else None
     result = search(engine, problem.starts.point[part.members[dataset]], strategy, suggest)
     if part.classes:
         put_in_order(problem, engine, result, strategy)
+    return engine, result
 
+
+def fit_slice(problem: Problem, options: Options, part: Part, job: Job, dataset: np.ndarray) -> Slice:
+    layout, restrictions = problem.starts.layout, problem.restrictions
+    engine, result = search_slice(problem, options, part, job, dataset)
     optima = optima_of(layout, engine.given, result, by_level=part.classes is not None)
     if restrictions.penalty and optima.runs.size:
         optima = optima._replace(loglik=optima.loglik + restrictions.cost(optima.values))

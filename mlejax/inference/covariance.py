@@ -67,15 +67,16 @@ def _covariance(site: Site, kind: Any) -> tuple[np.ndarray, dict[int, str]]:
     if kind == "observed":
         return site.bread, {}
     root = square_root(site.bread)
+    notes: dict[int, str] = {}
     if kind == "expected":
-        middle, notes = expected_information(site, site.values, root), {}
+        middle = expected_information(site, site.values, root)
     else:
         middle, notes = score_variances(site, root, kind)
         for run in np.flatnonzero(_has_a_measurement(site)).tolist():
             middle[run] = np.nan
             notes[run] = "The extra term is not linear, so it has a variance that the rows' scores cannot show."
     if kind in ("expected", "opg"):
-        live = root.any(1)
+        live = np.asarray(root.any(1))
         # The rows say next to nothing along a direction that ends on a bound or at infinity, so it is taken as given.
         if (irregular := site.estimates.unknown.any(1) & np.isfinite(middle).all((1, 2))).any():
             sizes, vectors = np.linalg.eigh(middle[irregular])
@@ -94,7 +95,7 @@ def invert_where_live(matrices: np.ndarray, live: np.ndarray) -> tuple[np.ndarra
     units = np.sqrt(np.maximum(np.abs(filled.diagonal(0, 1, 2)), 1e-300))
     outer = units[:, :, None] * units[:, None, :]
     eigenvalues, vectors = np.linalg.eigh(filled / outer)
-    singular = ~(eigenvalues > _SINGULAR).all(1)
+    singular = np.asarray(~(eigenvalues > _SINGULAR).all(1))
     inverses = np.where(both, vectors / eigenvalues[:, None, :] @ vectors.mT / outer, 0.0)
     return np.where((singular | ~finite)[:, None, None], np.nan, inverses), singular
 

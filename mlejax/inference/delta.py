@@ -49,6 +49,6 @@ def linearise(quantity: Quantity, estimates: Estimates, fitted: Fitted | None) -
 
 def propagate(slopes: np.ndarray, cov: np.ndarray, diagonal: bool = False) -> np.ndarray:
     """G V G', or its diagonal. Entries of V that G does not touch may be void."""
-    touched = slopes.any(1)
+    touched = np.asarray(slopes.any(1))
     carried = slopes @ np.where(touched[:, :, None] & touched[:, None, :], cov, 0.0)
     return np.maximum((carried * slopes).sum(2), 0.0) if diagonal else carried @ slopes.mT

@@ -20,7 +20,7 @@ def expected_information(site: Site, values: np.ndarray, directions: np.ndarray)
     problem, part = site.problem.on_natural_scale(), site.part
     objective, captured = recurved("scoring", site.formula, part.traced, problem.starts.layout, part.datasets)
     job = problem.job(part, site.session)._replace(objective=objective, captured=jax.device_put(captured))
-    return _along(Engine(job, site.dataset, site.options.tol).evaluate(values).information, directions)
+    return along(Engine(job, site.dataset, site.options.tol).evaluate(values).information, directions)
 
 
 def _by_simulation(site: Site, values: np.ndarray, directions: np.ndarray) -> np.ndarray:
@@ -35,7 +35,7 @@ def _by_simulation(site: Site, values: np.ndarray, directions: np.ndarray) -> np
             problem = problem.on_natural_scale()
             job = problem.job(problem.parts[0], site.session, rewrite=site.options.rewrite)
             at = Engine(job, np.arange(len(owner)), site.options.tol).evaluate(values[owner])
-            information = _along(at.information, directions[owner])
+            information = along(at.information, directions[owner])
             np.add.at(total, owner, information)
             np.add.at(squares, owner, information.diagonal(0, 1, 2) ** 2)
         draws[pending] = wanted
@@ -46,6 +46,6 @@ def _by_simulation(site: Site, values: np.ndarray, directions: np.ndarray) -> np
     return total / draws[:, None, None]
 
 
-def _along(information: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    moving = directions.any(2)
+def along(information: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    moving = np.asarray(directions.any(2))
     return directions.mT @ np.where(moving[:, :, None] & moving[:, None, :], information, 0.0) @ directions

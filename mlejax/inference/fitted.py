@@ -90,7 +90,8 @@ class Fitted:
                 chosen = np.flatnonzero(wanted & (part.members.take(dataset, mode="clip") == self.members))
                 for span in trees.spans(len(chosen), most):
                     some = self[chosen[span]]
-                    yield chosen[span], Site(*(getattr(some, field.name) for field in fields(Fitted)), part, session)
+                    own = {field.name: getattr(some, field.name) for field in fields(Fitted)}
+                    yield chosen[span], Site(**own, part=part, session=session)
 
 
 @dataclass(frozen=True)

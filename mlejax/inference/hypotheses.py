@@ -1,7 +1,7 @@
 """The likelihood-ratio, Wald and score tests."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from mlejax.covariances import ROBUST
 from mlejax.fitting import fit_problem
 from mlejax.inference.covariance import invert_where_live
 from mlejax.inference.delta import Linearised, propagate
-from mlejax.inference.expected import expected_information
+from mlejax.inference.expected import along, expected_information
 from mlejax.inference.fitted import Fitted, Site, square_root
 from mlejax.inference.nesting import Embedding, Null, by_names, can_embed, embed
 from mlejax.inference.replicates import replicates
@@ -51,7 +51,7 @@ class Outcomes(NamedTuple):
         no = np.zeros(len(df), bool)
         return cls(statistic.copy(), df, _tail(statistic, df), np.full(len(df), _CHI_SQUARE, object), no, no.copy())
 
-    def refuse(self, where: np.ndarray, reason: str) -> None:
+    def refuse(self, where: Any, reason: str) -> None:
         """The first reason stands."""
         where = where & ~self.refused
         self.statistic[where], self.pvalue[where], self.message[where], self.refused[where] = (
@@ -251,7 +251,6 @@ def _score_statistic(site: Site, values: np.ndarray, irregular: np.ndarray, kind
     elif kind == "opg":
         information = score_variances(site, directions, kind)[0]
     else:
-        moving = directions.any(2)
-        information = directions.mT @ np.where(moving[:, :, None] & moving[:, None], at.information, 0.0) @ directions
+        information = along(at.information, directions)
     gradient = directions.mT @ np.where(directions.any(2), at.score, 0.0)[:, :, None]
     return (gradient.mT @ invert_where_live(information, live)[0] @ gradient)[:, 0, 0]

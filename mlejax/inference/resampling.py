@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlejax import limits
+from mlejax import limits, trees
 from mlejax.covariances import Cluster, Hac
 from mlejax.data.datasets import Datasets, places, source_of
 from mlejax.fitting import Solution, fit_problem
@@ -138,12 +138,12 @@ def _drawer(site: Site, kind: str, seed: int) -> Draw:
     def draw(each: Site, number: np.ndarray) -> tuple[Datasets, Traced]:
         members = each.dataset
         parts = [resample(datasets, members[run.start], number[run], seed) for run in _runs(members)]
-        rows, lengths, extra = (
-            None if field[0] is None else np.concatenate(field) for field in zip(*parts, strict=True)
-        )
+        rows, lengths, extra = trees.concatenate(parts)
         drawn = datasets.rebuilt(members, rows, lengths)
-        if extra is not None:
-            drawn = replace(drawn, **{"clusters" if kind == "clusters" else "weights": source_of(kind, extra)})  # type: ignore[arg-type]
+        if kind == "clusters":
+            drawn = replace(drawn, clusters=source_of("cluster", extra))
+        elif datasets.has_counts:
+            drawn = replace(drawn, weights=source_of("weights", extra))
         return drawn, each.part.traced
 
     return draw

@@ -29,7 +29,7 @@ class Frame(NamedTuple):
     is in units of them.
     """
 
-    index: np.ndarray
+    entries: np.ndarray
     lo: np.ndarray
     hi: np.ndarray
     centre: np.ndarray
@@ -131,11 +131,11 @@ class Springs:
     ) -> Pulled:
         site, frame, quantity = self.site, self.frame, self.quantity
         linked = frame.centre + (frame.axes @ target[:, :, None])[:, :, 0]
-        setting = frame.index, frame.lo, frame.hi, linked, np.linalg.inv(frame.axes) / slack[:, None, None]
+        setting = frame.entries, frame.lo, frame.hi, linked, np.linalg.inv(frame.axes) / slack[:, None, None]
         spring = Addend(Term(_spring, quantity and quantity.function), quantity.captured if quantity else (), setting)
         found = site.refit(self.engine.plus(spring), starts, safe, rough)
         values = site.layout.constrain(found.point, site.given)
-        y = frame.whitened(np.take_along_axis(quantity.values(values) if quantity else values, frame.index, 1))
+        y = frame.whitened(np.take_along_axis(quantity.values(values) if quantity else values, frame.entries, 1))
         force = (target - y) / slack[:, None] ** 2
         drop = site.value - found.value - (force * (target - y)).sum(1) / 2
         resumed = np.where((found.ending == Ending.ABANDONED)[:, None], starts, site.resumed(found))

@@ -19,6 +19,7 @@ from mlejax.parameters.layout import Layout
 from mlejax.parameters.schema import Schema
 
 _DRAWS = 8
+Kind = Literal["outer", "fisher", "simulated", "complete"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Recurved(Objective):
     It reads the density's columns at the positions `reads`, and a sampler replaces those at `writes`.
     """
 
-    kind: Literal["outer", "fisher", "simulated", "complete"] = "outer"
+    kind: Kind = "outer"
     helper: Graph | None = None
     reads: tuple[int, ...] = ()
     writes: tuple[int, ...] = ()
@@ -110,6 +111,8 @@ def recurved(
         if formula.joint and traced.terms is None:
             raise ValueError('method="bhhh" needs the score of each term, so the model must give a vector of terms.')
         return Recurved(*plain), traced.captured
+    kind: Kind
+    writes: tuple[int, ...]
     if formula.fisher is not None:
         graph, reads, captured = _trace_fisher(formula, layout.schema, datasets)
         kind, writes = "fisher", ()

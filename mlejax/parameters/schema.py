@@ -66,7 +66,7 @@ class Schema:
             [(a.T if leaf.is_matrix else a).ravel() for leaf, a in zip(self.leaves, own, strict=True)]
         )
 
-    def split(self, flat: np.ndarray) -> list[np.ndarray]:
+    def split(self, flat: Any) -> list[Any]:
         pairs = zip(self.leaves, self.spans, strict=True)
         return [flat[..., span].reshape(flat.shape[:-1] + leaf.shape)[()] for leaf, span in pairs]
 

@@ -46,7 +46,9 @@ class Comparison(tables.Summarised):
         self.loglik, self.nparams, self.aic, self.bic, self.delta_aic, self.weights = map(
             state.shown, self._figures.values()
         )
-        self.best = state.shown(np.where(usable, np.array(self.names, object)[np.nan_to_num(delta).argmin(1)], None))
+        self.best = state.shown(
+            np.array([*self.names, None], object)[np.where(usable, np.nan_to_num(delta).argmin(1), -1)]
+        )
 
     def summary(self) -> tables.Summary:
         return tables.table([], tables.long_columns(self._state.many, self.names, self._figures))

@@ -57,12 +57,12 @@ class Fit(Result, tables.Summarised):
     def plot(self, names: Any = None, level: float = 0.95, ax: Any = None) -> Any:
         """The estimates, or those in `names`, with their Wald intervals."""
         columns, chosen = self._columns(level), self._record.schema.positions(names, "plot")
-        figures = (np.array(columns[name])[chosen] for name in ("name", "estimate", "lower", "upper"))
-        return plots.intervals(*figures, level, ax)
+        names, estimate, lower, upper = (np.array(columns[k])[chosen] for k in ("name", "estimate", "lower", "upper"))
+        return plots.intervals(names, estimate, lower, upper, level, ax)
 
     @np.errstate(all="ignore")
     def plot_ascent(self, ax: Any = None) -> Any:
-        """How far below the best each of the first 100 runs was, step by step. It runs the fit again."""
+        """How far below the fit each of the first 100 runs was, step by step. It runs the fit again."""
         return plots.ascent(*ascent(self._state.with_data("plot_ascent")), ax)
 
     def _columns(self, level: float) -> dict[str, Any]:
@@ -146,8 +146,8 @@ class Fits(Result, tables.Summarised):
         """One parameter's estimates in order of size, with their Wald intervals. By default it is the first."""
         (i, *_), (lower, upper) = self._record.schema.positions(name or self.names[0], "plot"), self._interval(level)
         known = self.converged
-        figures = (array[known, i] for array in (self._record.estimates.values, lower, upper))
-        return plots.batch(self.names[i], self.labels[known], *figures, level, len(self), ax)
+        estimate, lower, upper = (array[known, i] for array in (self._record.estimates.values, lower, upper))
+        return plots.batch(self.names[i], self.labels[known], estimate, lower, upper, level, len(self), ax)
 
     def _key_columns(self) -> dict[str, np.ndarray]:
         return self._keys or {"dataset": np.arange(len(self))}

@@ -134,9 +134,9 @@ def coverage(names: Any, shares: np.ndarray, level: float, count: int, ax: Any) 
     return ax
 
 
-def ascent(steps: np.ndarray, values: np.ndarray, ax: Any) -> Any:
-    ax = axes(ax, "steps", "log-likelihood below the best")
-    ax.plot(steps, (np.nanmax(_finite(values)) - _finite(values)).T, color="C0", alpha=max(0.3, 1 / len(values)))
+def ascent(steps: np.ndarray, gaps: np.ndarray, ax: Any) -> Any:
+    ax = axes(ax, "steps", "log-likelihood below the fit")
+    ax.plot(steps, _finite(gaps).T, color="C0", alpha=max(0.3, 1 / len(gaps)))
     ax.set_yscale("symlog", linthresh=0.01)
     ax.set_ylim(ax.dataLim.ymax * 2 + 0.01, -0.003)
     return ax

@@ -118,14 +118,25 @@ def profile(state: State, target: Target, level: float, points: int, values: Any
     ends, reach, schema = ends[:, 0, :, 0], reach[:, 0], state.record.schema
     is_open, maximum = (reach == Reach.OPEN) | (reach == Reach.WALL), _height(state)
     messages = np.array([_describe(*each) for each in zip(ends, reach, rise.amount, strict=True)], object)
+    by_dataset = {
+        "estimate": estimate[:, 0],
+        "maximum": maximum,
+        "lower": ends[:, 0],
+        "upper": ends[:, 1],
+        "message": messages,
+    }
+    by_dataset |= {
+        "lower_open": is_open[:, 0],
+        "upper_open": is_open[:, 1],
+        "values": grid,
+        "loglik": maximum[:, None] - curve.drop,
+    }
     return Profile(
-        names[0],
-        *map(state.shown, (estimate[:, 0], maximum)),
-        level,
-        *map(state.shown, (*ends.T, *is_open.T, grid, maximum[:, None] - curve.drop)),
-        schema.unflatten(state.shown(curve.values)),
-        schema.unflatten(state.shown(rise.values)) if rise.amount.any() else None,
-        state.shown(messages),
+        name=names[0],
+        level=level,
+        params=schema.unflatten(state.shown(curve.values)),
+        better=schema.unflatten(state.shown(rise.values)) if rise.amount.any() else None,
+        **{name: state.shown(field) for name, field in by_dataset.items()},
     )
 
 

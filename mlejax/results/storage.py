@@ -90,18 +90,18 @@ def read(path: str | os.PathLike[str]) -> tuple[Record, bool, Keys]:
     )
 
 
-def _decoded_result(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple[Record, bool, Keys]:
+def _decoded_result(header: dict[str, Any], arrays: dict[str, Any]) -> tuple[Record, bool, Keys]:
     leaves = tuple(
         Leaf(name, kind, tuple(shape), tuple(axis and tuple(axis) for axis in labels))
         for name, kind, shape, labels in header["leaves"]
     )
     schema, recipe = Schema(_decoded(header["template"]), leaves), Recipe(**header["recipe"])
-    estimates = Estimates(
-        **{name: None if name == "cov" and not recipe.cov else arrays[name] for name in Estimates._fields}
-    )
+    arrays = arrays if recipe.cov else arrays | {"cov": None}
+    estimates = Estimates(*(arrays[name] for name in Estimates._fields))
     optima = Optima(*(arrays[f"optima.{name}"] for name in Optima._fields))
     by_dataset = [arrays[name] for name in _BY_DATASET]
-    record = Record(schema, recipe, estimates, *by_dataset, optima, dict(header["faults"]), dict(header["notes"]))  # type: ignore[call-arg,arg-type]
+    texts = dict(header["faults"]), dict(header["notes"])
+    record = Record._make([schema, recipe, estimates, *by_dataset, optima, *texts])
 
     def key(i: int) -> np.ndarray:
         labels = header["labels"].get(str(i))

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from mlejax import trees
-from mlejax.cache import Program, compiled
+from mlejax.cache import Program, compiled, current_device
 from mlejax.data.datasets import Datasets, places
 from mlejax.likelihood.objective import Block, Objective
 from mlejax.likelihood.surface import View
@@ -82,7 +82,7 @@ class Chunk:
             points[:, : self.width] = few
 
         # The rows of a chunk that has the threads to itself are spread over the devices.
-        devices = job.plan.devices if self.workers > 1 and len(self._pairs) > 1 else (jax.config.jax_default_device,)
+        devices = job.plan.devices if self.workers > 1 and len(self._pairs) > 1 else (current_device(),)
 
         def over_segment(number: int) -> Any:
             pairs, device = self._pairs[number], devices[number % len(devices)]

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from mlejax import trees
-from mlejax.cache import compiled, compiled_meanwhile
+from mlejax.cache import compiled, compiled_meanwhile, current_device
 from mlejax.likelihood.graph import frozen
 from mlejax.likelihood.objective import Objective
 from mlejax.likelihood.terms import Terms
@@ -69,7 +69,7 @@ class Newton:
 
     def _stepper(self, chunk: Chunk, state: newton.State) -> Stepper:
         size, width = state.point.shape
-        if (key := (width, jax.config.jax_default_device)) in self._steppers:
+        if (key := (width, current_device())) in self._steppers:
             return self._steppers[key]
         sums = jax.ShapeDtypeStruct((width, 2 + size + size**2), np.float64)
         hasty = chunk.job.plan.hasty and size <= _TINY_STEP

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from mlejax import one_kernel
+from mlejax.cache import usable_devices
 from mlejax.likelihood.objective import Objective
 
 # All in array elements.
@@ -109,7 +110,7 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
         capacity = min(max(width, 2**16 // rows), most)
         tile = min(tile, _power_of_two(capacity))
     narrow = min(width, _NARROW) if hessian and factor == 1 else width
-    devices = (jax.config.jax_default_device,) if jax.config.jax_default_device else tuple(jax.local_devices())
+    devices = usable_devices()
     workers = len(devices) if factor > 1 else max(_cores(), len(devices))
     fits_a_kernel = objective.kernel is not None or density.primitives <= one_kernel.PRIMITIVES
     return Plan(

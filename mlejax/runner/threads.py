@@ -2,6 +2,7 @@
 
 import threading
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
@@ -71,7 +72,9 @@ class Session:
             if self._bar is not None:
                 self._bar.update(units)
             elif self._progress or (self._progress is None and time.monotonic() - self._began > _QUIET_SECONDS):
-                from tqdm.auto import tqdm
+                # Without ipywidgets, tqdm would warn in every notebook.
+                with warnings.catch_warnings(action="ignore"):
+                    from tqdm.auto import tqdm
 
                 unit, disable = " steps" if self._total is None else " fits", False if self._progress else None
                 self._bar = tqdm(total=self._total, initial=self._done, unit=unit, disable=disable, leave=False)
