@@ -1,6 +1,7 @@
 """The density of rows that are censored or truncated, from a density and its distribution function."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +17,32 @@ Limit = str | int | float | Callable[[Any], Any] | None
 """A column's name, a number, a function of the row, or no limit."""
 
 _MOST_TRIES = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class _Censored:
+    """The density of a censored row. With `floor` and `ceiling`, its value is also known to lie between those."""
+
+    exact: Function
+    tails: Tails
+    lower: Limit
+    upper: Limit
+    event: Limit
+
+    def __call__(self, params: Any, row: Any, floor: Limit = None, ceiling: Limit = None) -> jax.Array:
+        tails, a = self.tails, _limit(self.lower, row, -np.inf)
+        b = _limit(self.upper if self.event is None else None, row, np.inf)
+        begin = a if floor is None else jnp.maximum(a, _limit(floor, row, -np.inf))
+        end = b if ceiling is None else jnp.minimum(b, _limit(ceiling, row, np.inf))
+        if self.event is not None and ceiling is None:
+            mass, inside = tails.logsf(params, tails.at(row, begin)), a
+        else:
+            mass, inside = _log_mass(tails, params, row, begin, end)
+        seen = a == b if self.event is None else _limit(self.event, row, 1.0)
+        exact = self.exact(params, tails.at(row, jnp.where(seen == 1, a, inside)))
+        if floor is not None or ceiling is not None:
+            exact, mass = _if_within(tails, row, a, floor, ceiling, exact), jnp.where(begin < end, mass, -np.inf)
+        return jnp.where(seen == 1, exact, jnp.where(seen == 0, mass, np.nan))
 
 
 def censored(
@@ -40,17 +67,7 @@ def censored(
         response: If the functions take a whole row instead of x, as in a regression, the name that x has in it.
     """
     model, tails = _read(logpdf, logcdf, logsf, response)
-    exact = model.logpdf if model else logpdf
-
-    def density(params: Any, row: Any) -> jax.Array:
-        a = _limit(lower, row, -np.inf)
-        if event is not None:
-            seen = _limit(event, row, 1.0)
-            tail = tails.logsf(params, tails.at(row, a))
-            return jnp.where(seen == 1, exact(params, tails.at(row, a)), jnp.where(seen == 0, tail, np.nan))
-        b = _limit(upper, row, np.inf)
-        mass, inside = _log_mass(tails, params, row, a, b)
-        return jnp.where(a == b, exact(params, tails.at(row, jnp.where(a == b, a, inside))), mass)
+    density = _Censored(model.logpdf if model else logpdf, tails, lower, upper, event)
 
     def typical(data: Any) -> Any:
         a, b = _limit(lower, data, -np.inf, np), _limit(None if event is not None else upper, data, np.inf, np)
@@ -73,6 +90,8 @@ def truncated(
 ) -> Any:
     """For rows that are only ever seen if their value lies in (lower, upper].
 
+    So counts without zeros have `lower=0`. Only a ready-made continuous model accepts a value equal to `lower`.
+
     The arguments are those of `censored`. `value` says where the row keeps its value, if it is not the row itself or
     the response. For rows that are both, give this the result of `censored`.
     """
@@ -84,27 +103,27 @@ def truncated(
     def plain(row: Any, xp: Any = jnp) -> Any:
         return row if value is None else tails.at(row, _limit(value, row, np.nan, xp))
 
-    def is_seen(row: Any, x: Any) -> jax.Array:
-        return (_limit(lower, row, -np.inf) <= x) & (x <= _limit(upper, row, np.inf))
-
     def density(params: Any, row: Any) -> jax.Array:
         mass, _ = _log_mass(tails, params, row, _limit(lower, row, -np.inf), _limit(upper, row, np.inf))
-        x, result = tails.value(plain(row)), whole(params, plain(row)) - mass
-        return result if x is None else jnp.where(is_seen(row, x), result, -np.inf)
+        if isinstance(whole, _Censored):
+            return whole(params, row, lower, upper) - mass
+        return _if_within(tails, row, tails.value(plain(row)), lower, upper, whole(params, plain(row)) - mass)
 
     def sample(key: jax.Array, params: Any, row: Any) -> Any:
         def draw(tries: Any) -> jax.Array:
             return jnp.asarray(tails.value(model.sample(jax.random.fold_in(key, tries), params, plain(row))), float)
 
         def is_wanted(x: jax.Array) -> jax.Array:
-            return is_seen(row, x) & (x != _limit(lower, row, -np.inf))
+            return (_limit(lower, row, -np.inf) < x) & (x <= _limit(upper, row, np.inf))
 
         start = _Draws(jnp.ones((), int), draw(0))
         _, x = lax.while_loop(
             lambda s: ~is_wanted(s.x) & (s.tries < _MOST_TRIES), lambda s: _Draws(s.tries + 1, draw(s.tries)), start
         )
         x = jnp.where(is_wanted(x), x, np.nan)
-        return {value: x} if isinstance(value, str) else tails.at(row, x)
+        if isinstance(value, str) or isinstance(row, Mapping):
+            return {value or tails.response or next(iter(row)): x}
+        return x
 
     if not model:
         return density
@@ -123,7 +142,8 @@ def _read(logpdf: Any, logcdf: Function | None, logsf: Function | None, response
     if isinstance(logpdf, Model):
         raise ValueError(
             "This model has no distribution function. Pass a density with its logcdf or logsf. To truncate and "
-            "censor, write ml.truncated(ml.censored(model, ...), ...)."
+            "censor, write ml.truncated(ml.censored(model, ...), ...). The left of a formula must be a plain column, "
+            "on the same scale as the limits."
         )
     return None, Tails.of(logcdf, logsf, response)
 
@@ -140,6 +160,12 @@ def _limit(limit: Limit, row: Any, absent: float, xp: Any = jnp) -> Any:
     return xp.asarray(absent if limit is None else limit, float)
 
 
+def _if_within(tails: Tails, row: Any, x: Any, lower: Limit, upper: Limit, logpdf: Any) -> jax.Array:
+    """A value on the open end of the interval may have a probability of its own, which the interval leaves out."""
+    a, b = _limit(lower, row, -np.inf), _limit(upper, row, np.inf)
+    return jnp.where((a <= x if tails.continuous else a < x) & (x <= b), logpdf, -np.inf)
+
+
 def _log_mass(tails: Tails, params: Any, row: Any, a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The log probability of (a, b], and a value inside the support. It is NaN if a > b, and void if a == b.
 
@@ -154,8 +180,8 @@ def _log_mass(tails: Tails, params: Any, row: Any, a: jax.Array, b: jax.Array) -
 
     # A limit at or beyond the edge of the support is as good as infinite.
     held = lax.stop_gradient(params)
-    has_a = jnp.isfinite(a) & (below(jnp.where(jnp.isfinite(a), a, 1.0), held) > -np.inf)
-    has_b = jnp.isfinite(b) & (above(jnp.where(jnp.isfinite(b), b, 1.0), held) > -np.inf)
+    has_a = jnp.isfinite(a) & (below(jnp.where(jnp.isfinite(a), a, 1.0), held) != -np.inf)
+    has_b = jnp.isfinite(b) & (above(jnp.where(jnp.isfinite(b), b, 1.0), held) != -np.inf)
     inside = jnp.where(has_a, a, jnp.where(has_b, b, 1.0))
     ends = jnp.stack([jnp.where(has_a, a, inside), jnp.where(has_b, b, inside)])
     (below_a, below_b), (above_a, above_b) = jax.vmap(below)(ends), jax.vmap(above)(ends)

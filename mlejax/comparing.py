@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from mlejax.inference import hypotheses
+from mlejax.inference.likelihood_ratio import likelihood_ratio
+from mlejax.inference.score_test import by_score
 from mlejax.model import Model
 from mlejax.results.comparison import Comparison
 from mlejax.results.fit import Fit, Fits
 from mlejax.results.hypotheses import HypothesisTest
-from mlejax.results.state import State
+from mlejax.results.state import State, quietly
 
 
-@np.errstate(all="ignore")
+@quietly
 def lr_test(restricted: Fit | Fits, full: Fit | Fits, bootstrap: int | None = None, seed: int = 0) -> HypothesisTest:
     """The likelihood-ratio test of a restricted model within a full one.
 
@@ -21,11 +22,11 @@ def lr_test(restricted: Fit | Fits, full: Fit | Fits, bootstrap: int | None = No
     """
     null, alternative = states = _states([restricted, full])
     fitted = [None if state.fitted is None and not bootstrap else state.with_data("This test") for state in states]
-    outcomes = hypotheses.likelihood_ratio((null.record, alternative.record), (fitted[0], fitted[1]), bootstrap, seed)
+    outcomes = likelihood_ratio((null.record, alternative.record), (fitted[0], fitted[1]), bootstrap, seed)
     return HypothesisTest.of("Likelihood-ratio", outcomes, null)
 
 
-@np.errstate(all="ignore")
+@quietly
 def score_test(restricted: Fit | Fits, full_model: Model, data: Any = None, **options: Any) -> HypothesisTest:
     """The score test of a restricted fit within a model that need not be fitted.
 
@@ -37,10 +38,10 @@ def score_test(restricted: Fit | Fits, full_model: Model, data: Any = None, **op
         raise TypeError(f"score_test takes the full model itself, not a {type(full_model).__name__}.")
     null = state.with_data("The score test")
     full = full_model._unfitted(state, data, **options)
-    return HypothesisTest.of("Score", hypotheses.score(state.record, null, full), state)
+    return HypothesisTest.of("Score", by_score(state.record, null, full), state)
 
 
-@np.errstate(all="ignore")
+@quietly
 def compare(*fits: Fit | Fits, **named: Fit | Fits) -> Comparison:
     """A table of log-likelihoods, AIC, BIC and Akaike weights. Fits given by keyword go by that name."""
     every = {f"model {number}": fit for number, fit in enumerate(fits, 1)} | named

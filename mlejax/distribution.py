@@ -17,9 +17,12 @@ class Tails(NamedTuple):
     logcdf: Function
     logsf: Function
     response: str | None
+    continuous: bool
 
     @classmethod
-    def of(cls, logcdf: Function | None, logsf: Function | None, response: str | None) -> "Tails":
+    def of(
+        cls, logcdf: Function | None, logsf: Function | None, response: str | None, continuous: bool = False
+    ) -> "Tails":
         if (known := logcdf or logsf) is None:
             raise ValueError("A distribution function is needed: give logcdf, logsf or both.")
 
@@ -29,22 +32,26 @@ class Tails(NamedTuple):
             small, large = jnp.where(near_one, other, -1.0), jnp.where(near_one, -1.0, other)
             return jnp.where(near_one, jnp.log(-jnp.expm1(small)), jnp.log1p(-jnp.exp(large)))
 
-        return cls(logcdf or complement, logsf or complement, response)
+        return cls(logcdf or complement, logsf or complement, response, continuous)
 
     def at(self, row: Any, x: Any) -> Any:
         return x if self.response is None else {**row, self.response: x}
 
     def value(self, row: Any) -> Any:
-        """None if the row does not hold one."""
         if self.response is not None:
-            return row.get(self.response)
-        return None if isinstance(row, Mapping | tuple) else row
+            return row[self.response]
+        if not isinstance(row, Mapping | tuple):
+            return row
+        if len(row) > 1:
+            raise ValueError("The rows have several columns, so ml.truncated needs value= or response= to name one.")
+        return next(iter(row.values() if isinstance(row, Mapping) else row))
 
 
 class Distribution(Model):
     """A `Model` with `logcdf(params, x)`, `logsf(params, x)` or both. The other arguments are those of `Model`.
 
     If the functions take a whole row instead of x, as in a regression, `response` is the name that x has in it.
+    `continuous` says that no single value has a probability of its own.
     """
 
     def __init__(
@@ -56,10 +63,11 @@ class Distribution(Model):
         logcdf: Function | None = None,
         logsf: Function | None = None,
         response: str | None = None,
+        continuous: bool = False,
         **more: Any,
     ) -> None:
         super().__init__(logpdf, params, sample, **more)
-        self.tails = Tails.of(logcdf, logsf, response) if logcdf or logsf else None
+        self.tails = Tails.of(logcdf, logsf, response, continuous) if logcdf or logsf else None
 
     def with_density(
         self, logpdf: Function, view: Function, sample: Function | None, keep_tails: bool = True
@@ -71,6 +79,7 @@ class Distribution(Model):
             logpdf,
             (lambda data: params(view(data))) if callable(params) else params,
             sample,
+            extra=definition.formula.extra,
             starts=starts and (lambda data: starts(view(data))),
             prepare=definition.prepare,
         )

@@ -11,13 +11,14 @@ import numpy as np
 from mlejax import limits, trees
 from mlejax.cache import Cache
 from mlejax.data.columns import is_column
+from mlejax.data.datasets import Datasets
 from mlejax.data.reading import Extras, read_one
 from mlejax.likelihood.density import Density
 from mlejax.likelihood.objective import Block, Objective
 from mlejax.likelihood.surface import View
 from mlejax.likelihood.tracing import trace_density
 from mlejax.parameters.layout import Layout
-from mlejax.parameters.starts import Batch, resolve_starts
+from mlejax.parameters.starts import Batch, Starts, resolve_starts
 from mlejax.penalties import Norm, penalties_in
 from mlejax.problem import Definition
 from mlejax.restrictions import strengths, trace_prior
@@ -44,13 +45,20 @@ def estimate(
     # The data are read and the density traced with stand-ins for the arrays whose values are not known yet.
     leaves, template = trees.flatten(definition.prepare(data) if definition.prepare else data, is_column)
     unknown = {path: leaf for path, leaf in leaves if isinstance(leaf, jax.core.Tracer)}
-    stand_ins = [np.ones(leaf.shape, leaf.dtype) if path in unknown else leaf for path, leaf in leaves]
-    ((_, datasets),) = read_one(trees.unflatten(template, stand_ins), Extras(), formula.joint).parts
-    guesses = None
-    if definition.starts is not None:
-        guesses = [(some, definition.starts(stack)) for some, stack in datasets.stacks(np.arange(0 if unknown else 1))]
-    batch = Batch(1, datasets.dataset, lambda value: value, False, [0], guesses=guesses)
-    layout, point, given, *_ = resolve_starts(definition.params, start, fixed, batch)
+
+    def declared(scale: int) -> tuple[Datasets, Starts]:
+        stand_ins = [_stand_in(leaf, scale) if path in unknown else leaf for path, leaf in leaves]
+        ((_, datasets),) = read_one(trees.unflatten(template, stand_ins), Extras(), formula.joint).parts
+        guesses = None
+        if definition.starts is not None:
+            guesses = [(some, definition.starts(s)) for some, s in datasets.stacks(np.arange(0 if unknown else 1))]
+        batch = Batch(1, datasets.dataset, lambda value: value, False, [0], guesses=guesses)
+        return datasets, resolve_starts(definition.params, start, fixed, batch)
+
+    datasets, starts = declared(1)
+    if unknown and callable(definition.params):
+        _require_the_same(starts, declared(2)[1])
+    layout, point, given, *_ = starts
     limits.check_hessian(layout.size)
     density, reads, captured, _ = trace_density(formula, layout.schema, datasets)
 
@@ -73,6 +81,21 @@ def estimate(
     return trees.unflatten(
         layout.schema.template, solve(point[0], given[0], block, captured, ridge, prior and prior.captured)
     )
+
+
+def _stand_in(array: Any, scale: int) -> np.ndarray:
+    floats = np.linspace(0.25, 0.75, array.size).reshape(array.shape) / scale
+    return floats if jnp.issubdtype(array.dtype, np.floating) else np.full(array.shape, scale).astype(array.dtype)
+
+
+def _require_the_same(a: Starts, b: Starts) -> None:
+    held = a.layout.fixed
+    same = a.layout.schema.leaves == b.layout.schema.leaves and np.array_equal(a.limits, b.limits)
+    if not (same and np.array_equal(a.given[:, 0, held], b.given[:, 0, held])):
+        raise ValueError(
+            "The parameters' shapes, limits or fixed values depend on the values of the data, which are not known "
+            "inside jit, vmap or grad. Declare them as constants."
+        )
 
 
 def _solve(density: Density, layout: Layout, prior: Density | None, max_steps: int, *args: Any) -> list[jax.Array]:

@@ -25,6 +25,10 @@ from mlejax.wording import listing
 _SLICE_BYTES = 2**25
 _EXPLAINED_IN_FULL = 20
 _UNEXPLAINED = "No start gives a finite log-likelihood and derivatives. Fit this dataset alone to see the row at fault."
+_NO_MODE = (
+    "At no start that was tried did every group's effect have a regular mode. For a variance of exactly 0, fit a plain "
+    "Model without the effect."
+)
 
 
 class Solution(NamedTuple):
@@ -67,7 +71,7 @@ def fit_problem(problem: Problem, options: Options, many: bool, executor: Any = 
     every = trees.take(every, np.argsort(every.dataset, kind="stable"))
     estimates.loglik[:] *= scale
     every.loglik[:] *= scale[every.dataset]
-    kinds = restrictions.penalty, restrictions.constraints
+    kinds = restrictions.penalty, restrictions.constraints, *problem.definition.quadrature
     recipe = Recipe("observed" if with_cov else None, problem.sampled, options.missing, *kinds)
     record = Record(layout.schema, recipe, estimates, problem.starts.limits, nobs, rows, searched, every, faults, {})
     return Solution(record, point, value)
@@ -96,7 +100,7 @@ def _explained(problem: Problem, part: Part, dataset: int, session: Session) -> 
     job = problem.job(part._replace(packed=None, typical=part.datasets.lengths[[dataset]]), session, hessian=hessian)
     engine, start = Engine(job, np.array([dataset]), Options.tol), problem.starts.point[part.members[dataset]]
     if part.packed is not None:
-        return explain(engine, start) or "At no start that was tried did every group's effect have a regular mode."
+        return explain(engine, start) or _NO_MODE
     restrictions = problem.restrictions
     if (restrictions.prior or restrictions.boxed) and engine.evaluate(start[None], "first_order").is_finite().all():
         return "A prior or a constraint, or one of its derivatives, is not finite at any start that was tried."

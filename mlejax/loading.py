@@ -16,6 +16,6 @@ def load(path: str | os.PathLike[str], model: Model | None = None, data: Any = N
         ValueError: The file is damaged, or is of a newer format.
     """
     record, many, keys = storage.read(path)
-    state = State(record, None, many)
-    result = Fits(state, keys) if many else Fit(state)
+    state = State(record, None, many, keys)
+    result = Fits(state) if many else Fit(state)
     return result if model is None else result.attach(model, data, **options)

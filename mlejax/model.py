@@ -13,7 +13,7 @@ from mlejax.estimating import estimate
 from mlejax.fitting import evaluate_at, fit_problem
 from mlejax.inference.covariance import ready_for, with_covariance
 from mlejax.inference.fitted import Fitted
-from mlejax.inference.folds import assign_folds, held_out
+from mlejax.inference.folds import assign_folds, held_out, with_rows_repeated
 from mlejax.inference.restoring import options_of, restore, unfitted
 from mlejax.likelihood.rewrites.account import describe_rewrites
 from mlejax.likelihood.tracing import Formula
@@ -23,7 +23,7 @@ from mlejax.penalties import penalties_in
 from mlejax.problem import Definition, Problem, prepare
 from mlejax.remote import check_executor
 from mlejax.results.fit import Fit, Fits
-from mlejax.results.state import State, warn
+from mlejax.results.state import State, quietly, warn
 from mlejax.results.tables import status_counts
 from mlejax.results.validation import CrossValidation
 from mlejax.runner.engine import Engine
@@ -33,7 +33,6 @@ from mlejax.status import Ending, Status
 from mlejax.unobserved.classes import Latent
 from mlejax.unobserved.effects import declare
 
-quietly = np.errstate(all="ignore")
 Function = Callable[..., Any]
 Columns = Mapping[str, Any] | None
 _DATA_OPTIONS = ("weights", "sampling_weights", "shared", "constants")
@@ -206,7 +205,7 @@ class Model:
         """
         check_executor(executor)
         problem, settings = self._problem(data, {"by": by, "shared": shared, **options}, many=True)
-        fits = Fits(_fitted(problem, settings, True, executor), problem.collection.keys if problem.collection else None)
+        fits = Fits(_fitted(problem, settings, True, executor))
         ending, notes = fits._record.estimates.ending, fits._record.notes
         if (troubled := np.flatnonzero(ending > Ending.SCORE_ONLY)).size:
             opening = f"Not every fit converged to an interior maximum: {status_counts(ending)}."
@@ -236,11 +235,13 @@ class Model:
             raise ValueError("cross_validate takes a list of the penalties to try, in place of penalty=.")
         limits.check_restarts(len(penalties), options.get("restarts") or 1)
         problem, settings = self._problem(data, options | {"penalty": penalties[-1]})
+        if groups is None and isinstance(folds, int | np.integer):
+            problem = with_rows_repeated(problem, int(folds))
         fold = assign_folds(problem, folds, groups, settings.seed)
         by_fold, endings = held_out(problem, settings, list(map(penalties_in, penalties)), fold)
         result = CrossValidation(penalties, by_fold, fold, problem.parts[0].datasets.weights_in_use())
         if np.isnan(by_fold).any():
-            warn(f"A penalty has no score unless all its folds converge, and the fits were {status_counts(endings)}.")
+            warn(f"A penalty has no score unless each of its folds has one supremum: {status_counts(endings)}.")
         result.best = self.fit(data, penalty=result.best_penalty, **options)
         return result
 
@@ -335,4 +336,5 @@ class Model:
 def _fitted(problem: Problem, options: Options, many: bool, executor: Any = None) -> State:
     problem = ready_for(problem, options.cov)
     solution = fit_problem(problem, options, many, executor)
-    return State(*with_covariance(solution.record, Fitted.of(problem, options, solution), options.cov), many)
+    record, fitted = with_covariance(solution.record, Fitted.of(problem, options, solution), options.cov)
+    return State(record, fitted, many, problem.collection.keys if problem.collection else None)

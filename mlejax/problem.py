@@ -41,6 +41,11 @@ class Definition(NamedTuple):
     mixed: Mixed | None = None
     """With this, the formula's density is that of a row given an effect of the declared value."""
 
+    @property
+    def quadrature(self) -> tuple[int, int]:
+        """The size of the random effect, and the points along each of its elements."""
+        return (0, 0) if self.mixed is None else (self.mixed.effect.size, self.mixed.points)
+
 
 class Part(NamedTuple):
     """Datasets that share one trace. `members` are their positions among all the datasets."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlejax import trees
+from mlejax.data.datasets import places
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.schema import Schema
 from mlejax.runner.search import Search, same_level
@@ -63,13 +64,18 @@ class Optima(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    """What a result's numbers mean. `cov` names the kind of covariance."""
+    """What a result's numbers mean. `cov` names the kind of covariance.
+
+    `effect` is the size of a mixed model's random effect, and `points` those of its quadrature. Otherwise both are 0.
+    """
 
     cov: str | None
     sampling_weights: bool
     missing: str
     penalty: str | None
     constraints: str | None
+    effect: int
+    points: int
 
 
 class Record(NamedTuple):
@@ -90,16 +96,25 @@ class Record(NamedTuple):
     faults: Mapping[int, str]
     notes: Mapping[int, str]
 
-    def one(self, dataset: int) -> "Record":
-        only = slice(dataset, dataset + 1)
-        optima = trees.take(self.optima, slice(*np.searchsorted(self.optima.dataset, [dataset, dataset + 1])))
+    def chosen(self, datasets: np.ndarray) -> "Record":
+        begin, end = np.searchsorted(self.optima.dataset, [datasets, datasets + 1])
+        optima = trees.take(self.optima, np.repeat(begin, end - begin) + places(end - begin))
         return Record(
             self.schema,
             self.recipe,
-            *trees.take((self.estimates, self.limits, self.nobs, self.rows, self.searched), only),
-            optima._replace(dataset=optima.dataset - dataset),
-            *({0: texts[dataset]} if dataset in texts else {} for texts in (self.faults, self.notes)),
+            *trees.take((self.estimates, self.limits, self.nobs, self.rows, self.searched), datasets),
+            optima._replace(dataset=np.repeat(np.arange(len(datasets)), end - begin)),
+            *(
+                {new: texts[old] for new, old in enumerate(datasets.tolist()) if old in texts}
+                for texts in (self.faults, self.notes)
+            ),
         )
+
+
+def on_the_support(schema: Schema, estimates: Estimates, limits: np.ndarray) -> np.ndarray:
+    """The estimates that are on an edge of the support, where neither a chi-square nor the bootstrap holds."""
+    simple = np.repeat([leaf.kind == "interval" for leaf in schema.leaves], [s.stop - s.start for s in schema.spans])
+    return (estimates.verdicts == Verdict.AT_BOUND) & (estimates.values[:, None] != limits).all(1) & simple
 
 
 def invalid_estimates(count: int, layout: Layout, with_cov: bool) -> Estimates:

@@ -13,13 +13,16 @@ def restricted(found: Estimates, active: np.ndarray, restrictions: Restrictions)
     """`found` has the penalised log-likelihood, and the inverse information of the augmented problem."""
     values, cov, nparams, verdicts = found.values.copy(), found.cov, found.nparams, found.verdicts.copy()
     if restrictions.boxed:
-        zeros = np.zeros(values.shape, bool)
-        zeros[:, restrictions.shrunk] = active[:, len(restrictions.is_equality) :] & found.reached[:, None]
+        zeros, shrunk = np.zeros(values.shape, bool), restrictions.shrunk
+        # The lasso may also press an element against a limit of 0.
+        on_limit = (verdicts[:, shrunk] == Verdict.AT_BOUND) & (values[:, shrunk] == 0)
+        active = active & ~np.pad(on_limit, ((0, 0), (len(restrictions.is_equality), 0)))
+        zeros[:, shrunk] = active[:, len(restrictions.is_equality) :] & found.reached[:, None]
         zeros = (zeros | zeros[:, restrictions.boxed.parameters.twins]) & ~found.fixed
         values[zeros], verdicts[zeros] = 0.0, Verdict.KINK
         slopes = np.where(active[:, :, None] & ~found.fixed[:, None], restrictions.boxed.linearised(values)[1], 0.0)
         cov, rank = projected(np.nan_to_num(cov), np.nan_to_num(slopes))
-        nparams = nparams - rank
+        nparams = nparams - rank - on_limit.sum(1)
     penalty = restrictions.cost(values) if restrictions.penalty else found.penalty
     if restrictions.penalty:
         taken = np.nan if cov is None else restrictions.stiffness(values, cov)

@@ -161,3 +161,41 @@ def test_compare(rng):
     assert_allclose(table.to_frame()["bic"], [fit.bic for fit in fits.values()])
     with pytest.raises(ValueError, match="numbers of observations"):
         ml.compare(fits["exponential"], exponential.fit(x[1:]))
+
+
+def test_a_null_that_cannot_be_checked_is_doubted(data, rng):
+    y = rng.negative_binomial(6, 0.6, 150)
+    by_log = ml.Model(
+        lambda p, y: negative_binomial.logpdf({"mean": p["mean"], "size": jnp.exp(p["log"])}, y),
+        {"mean": ml.positive(1.0), "log": 0.0},
+    )
+    with pytest.warns(ml.FitWarning, match="could not be checked"):
+        ml.lr_test(*pickle.loads(pickle.dumps((poisson.fit(y), by_log.fit(y)))))
+    pair = models.logit.fit(narrow(data)), models.logit.fit(data)
+    assert ml.lr_test(*pickle.loads(pickle.dumps(pair))).pvalue == ml.lr_test(*pair).pvalue
+
+
+def test_equal_names_do_not_make_models_nested(rng):
+    with pytest.raises(ValueError, match="special case"):
+        ml.score_test(models.normal.fit(rng.lognormal(size=40), fixed={"mu": 1}), models.lognormal)
+
+
+def test_a_redundant_column_is_no_degree_of_freedom(data):
+    x = data["x"]
+    designs = x[:, [0, 1, 1]], x[:, [0, 1, 1, 2]], x[:, [0, 1, 1, 2, 2]]
+    small, wider, doubled = (models.fit_with_status("UNIDENTIFIED", models.logit, data | {"x": x}) for x in designs)
+    assert ml.lr_test(small, wider).df == 1
+    with pytest.raises(ValueError, match="not identified"):
+        ml.lr_test(small, doubled)
+
+
+def test_the_bootstrap_needs_the_full_model_to_read_what_is_drawn(data):
+    other = ml.Model(lambda p, row: models.logit_logpdf(p, {"x": row["x"], "y": row["copy"]}), {"beta": np.zeros(4)})
+    with pytest.raises(ValueError, match="does not read"):
+        ml.lr_test(models.logit.fit(narrow(data)), other.fit(data | {"copy": data["y"]}), bootstrap=9)
+
+
+def test_part_of_a_batch(rng):
+    xs = rng.normal(size=(3, 40))
+    null = models.normal.fit_many(xs, fixed={"mu": 0})
+    assert_allclose(ml.score_test(null[::-1], models.normal).pvalue, ml.score_test(null, models.normal).pvalue[::-1])

@@ -104,6 +104,11 @@ class TestLasso:
             np.trace(x[:, kept] @ ridge(x[:, kept], y, squares * unit**2)[1] @ x[:, kept].T)
         )
 
+    def test_zeros_on_a_limit_are_no_parameters(self):
+        model = ml.Model(lambda p, x: stats.norm.logpdf(x, p).sum(), ml.positive(np.ones(3)))
+        fit = fit_with_status("BOUNDARY", model, np.array([[3, 0.5, -2]]), penalty=ml.l1(1))
+        assert_allclose([*fit.params, fit.nparams], [2, 0, 0, 1], atol=1e-6)
+
     def test_a_batch_is_soft_thresholded(self, rng):
         xs = rng.normal(size=(100, 40))
         fits = models.unit_normal.fit_many(xs, penalty=ml.l1(6))
@@ -152,6 +157,7 @@ class TestConstraints:
         assert_allclose(fits.params["mu"] / unit, np.maximum(xs.mean(1), 0) / unit, atol=1e-5)
         assert_array_equal(fits.nparams, 2 - binds)
         assert_array_equal(fits.stderr["mu"] == 0, binds)
+        assert_array_equal(np.isnan(fits.confint()[1]["mu"]), binds)
 
     def test_limits_far_from_the_start(self, rng):
         xs = rng.gamma(3, 2e5, (100, 40))
@@ -201,6 +207,7 @@ class TestConstraints:
         (lambda: models.unit_normal.fit([1, 2], penalty=ml.l2(1), cov="sandwich"), "does not allow for a penalty"),
         (lambda: models.unit_normal.fit([1, 2], penalty=ml.l1(1)).profile("mu"), "lasso"),
         (lambda: ml.lr_test(*[models.unit_normal.fit([1, 2], penalty=ml.l2(1))] * 2), "no known distribution"),
+        (lambda: models.unit_normal.fit([1, 2], penalty=ml.l2(1)).wald_test("mu"), "no known distribution"),
         (lambda: models.unit_normal.fit([1, 2], method="scoring"), "sample="),
     ],
 )
@@ -222,6 +229,18 @@ class TestCrossValidation:
         assert_allclose(result.best.params["beta"], ridge(x, y, strengths[expected.sum(1).argmax()])[0])
         assert result.plot(Figure().subplots()).get_xscale() == "log"
         assert "l2(100)" in str(result)
+
+    def test_counts_are_repeated_rows(self, data, rng):
+        counts, penalties = rng.integers(4, size=60), [ml.l2(1), ml.l2(30)]
+        repeated = {name: np.repeat(column, counts, axis=0) for name, column in data.items()}
+        counted = least_squares.cross_validate(data, penalties, weights=counts)
+        assert_allclose(counted.by_fold, least_squares.cross_validate(repeated, penalties).by_fold)
+
+    def test_a_fold_at_its_supremum_is_scored(self, rng):
+        x, penalties = rng.uniform(size=60), [ml.l2(1, on="mu")]
+        with pytest.warns(ml.FitWarning, match="DIVERGED"):
+            result = models.student_t.cross_validate(x, penalties)
+        assert_allclose(result.loglik, models.normal.cross_validate(x, penalties).loglik, atol=1e-3)
 
     def test_groups_seeds_and_mixed_penalties(self, data):
         groups = np.arange(60) // 5

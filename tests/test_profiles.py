@@ -114,12 +114,6 @@ class TestOpenIntervals:
         assert_allclose(fit.profile("beta[1]", points=3).upper, np.inf)
         assert not np.isnan([side["beta"] for side in fit.confint(method="profile")]).any()
 
-    def test_the_edge_of_a_support(self, rng):
-        x = rng.uniform(0, 3, 50)
-        model = ml.Model(lambda p, x: jnp.where(x <= p, -jnp.log(p), -jnp.inf), ml.positive(10.0))
-        limits = fit_with_status("BOUNDARY", model, x).confint(method="profile")
-        assert_allclose(limits, [x.max(), x.max() * np.exp(DROP / 50)], rtol=1e-5)
-
     def test_an_unidentified_parameter(self, rng):
         data = models.logit_data(rng)
         doubled = data | {"x": np.column_stack([data["x"], 2 * data["x"][:, 1]])}
@@ -159,3 +153,26 @@ def test_refusals(rng):
     ]:
         with pytest.raises(ValueError, match=complaint):
             call()
+
+
+def test_an_edge_of_the_support_has_no_limits_but_the_rest_do(rng):
+    x = 3 + rng.exponential(size=40)
+    shifted = ml.Model(
+        lambda p, x: stats.expon.logpdf(x, p["loc"], p["scale"]), {"loc": 0.0, "scale": ml.positive(1.0)}
+    )
+    fit, mean = fit_with_status("BOUNDARY", shifted, x), x.mean() - x.min()
+    with pytest.warns(ml.FitWarning, match="edge of the support"):
+        lower, upper = fit.confint(method="profile")
+    assert np.isnan([lower["loc"], upper["loc"]]).all()
+    ratios = mean / np.array([lower["scale"], upper["scale"]])
+    assert_allclose(40 * (ratios - 1 - np.log(ratios)), DROP, rtol=1e-3)
+    with pytest.warns(ml.FitWarning, match="edge of the support"):
+        assert np.isnan(fit.bootstrap(5).confint()[0]["loc"])
+
+
+def test_a_band_with_a_point_that_does_not_move(rng):
+    times, fit = np.array([0.0, 1]), models.gamma.fit(rng.gamma(0.6, size=40))
+    band = fit.derive(lambda p: (times / p["scale"]) ** p["shape"])
+    assert band.stderr[0] == 0
+    expected = fit.profile(lambda p: p["scale"] ** -p["shape"], points=3).confint()
+    assert_allclose(band.confint(method="profile"), np.column_stack([[0, 0], expected]), rtol=1e-4, atol=1e-12)

@@ -159,12 +159,24 @@ class TestRegressions:
         scaled = model.fit(quine.assign(Days=quine.Days * unit, z=quine.z / unit))
         assert_allclose(scaled.params["beta"], model.fit(quine).params["beta"] * [unit, unit**2, unit], rtol=1e-7)
 
+    def test_intercepts_transforms_and_the_dot(self, quine):
+        table = quine[["Days", "z"]].assign(z=np.where(np.arange(146) == 3, np.nan, quine.z))
+        z, y = table.dropna().z.to_numpy(), table.dropna().Days.to_numpy()
+        slope, intercept = np.polyfit(z, y, 1)
+        for model, expected in [
+            (ml.models.linear_regression("Days", "z"), [intercept, slope]),
+            (ml.models.linear_regression("Days ~ ."), [intercept, slope]),
+            (ml.models.linear_regression("I(2 * Days) ~ center(z)"), [2 * y.mean(), 2 * slope]),
+            (ml.models.linear_regression("Days ~ z", intercept=False), [z @ y / (z @ z)]),
+        ]:
+            assert_allclose(model.fit(table, missing="drop").params["beta"], expected)
+
     def test_a_gap_in_a_factor_is_a_missing_value(self, quine):
         model, gappy = (
             ml.models.poisson_regression("Days ~ Eth"),
             quine.assign(Eth=quine.Eth.where(np.arange(146) != 3)),
         )
-        with pytest.raises(ValueError, match="row 3"):
+        with pytest.raises(ValueError, match=r"Eth.* row 3"):
             model.fit(gappy)
         fit = model.fit(gappy, missing="drop", cov=ml.cluster("Age"))
         assert_allclose(fit.cov, model.fit(gappy.dropna(), cov=ml.cluster(gappy.dropna().Age)).cov)
@@ -233,6 +245,13 @@ class TestCensoring:
         model = ml.censored(ml.models.linear_regression("y", ["x"]), lower="lower", upper="y")
         fit = model.fit({"x": x, "y": y, "lower": np.where(y > 0, y, -np.inf)})
         assert_allclose(flat(fit.params), scipy.optimize.minimize(cost, [0, 1, 1]).x, atol=1e-5)
+        table = pd.DataFrame(
+            {"x": x, "y": np.where(y > 0, y, np.nan), "lower": np.where(y > 0, y, -np.inf), "upper": y}
+        )
+        by_formula = ml.censored(ml.models.linear_regression("y ~ x")).fit(table, missing="drop")
+        assert by_formula.loglik == pytest.approx(fit.loglik)
+        with pytest.raises(ValueError, match="plain column"):
+            ml.censored(ml.models.linear_regression("np.log(y) ~ x"))
 
     def test_truncation(self, rng):
         k = rng.poisson(1.5, 400)
@@ -248,3 +267,37 @@ class TestCensoring:
         assert_allclose([law.mean(), law.var(), law.logpdf(x).sum()], [x.mean(), x.var(), fit.loglik])
         with pytest.raises(ValueError, match="row 1"):
             model.fit([0, 4, 1])
+        with pytest.raises(ValueError, match="row 1"):
+            model.fit(pd.DataFrame({"x": [0, -2.0, 1]}))
+        assert model.loglik(fit.params, [-1.0]) == pytest.approx(law.logpdf(-1))
+
+    def test_a_count_on_the_open_end_is_refused(self):
+        with pytest.raises(ValueError, match="row 2"):
+            ml.truncated(ml.models.poisson(), lower=0).fit([3, 1, 0])
+
+    def test_censored_rows_are_cut_to_the_window_of_truncation(self):
+        law, params = st.expon(scale=2), {"rate": 0.5}
+        exact, left, right = law.pdf(2), law.cdf(3) - law.cdf(1), law.cdf(5) - law.cdf(4)
+        seen = law.cdf(5) - law.cdf(1)
+        by_limits, by_event = (
+            ml.truncated(ml.censored(ml.models.exponential(), **how), lower=1, upper=5) for how in ({}, {"event": "e"})
+        )
+        data = {"lower": [2, -np.inf, 4], "upper": [2, 3, np.inf]}
+        assert by_limits.loglik(params, data) == pytest.approx(np.log(exact * left * right / seen**3))
+        assert by_event.loglik(params, {"lower": [2, 4], "e": [1, 0]}) == pytest.approx(np.log(exact * right / seen**2))
+        for lower, upper in [(0.5, 0.5), (6, np.inf), (-np.inf, 1)]:
+            assert by_limits.loglik(params, {"lower": [2.0, 2, lower], "upper": [2.0, 2, upper]}) == -np.inf
+
+    def test_a_limit_outside_the_support(self):
+        model, params = ml.censored(ml.models.lognormal()), {"mu": 0, "sigma": 1}
+        assert model.loglik(params, {"lower": [-1.0], "upper": [1.0]}) == pytest.approx(np.log(0.5))
+        assert model.loglik(params, {"lower": [-np.inf], "upper": [-1.0]}) == -np.inf
+
+    def test_an_extra_term_is_kept(self):
+        known = ml.Distribution(
+            lambda p, x: stats.norm.logpdf(x, p),
+            0.0,
+            logcdf=lambda p, x: stats.norm.logcdf(x, p),
+            extra=lambda p, _: -p,
+        )
+        assert ml.truncated(known, upper=1).loglik(1.0, [0.0]) == pytest.approx(st.norm.logpdf(1) + np.log(2) - 1)

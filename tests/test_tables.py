@@ -70,3 +70,39 @@ def test_dates_as_keys(clean, tmp_path):
         == 120
     )
     assert fits.get(table.day[1]).loglik == fits[1].loglik
+
+
+def test_all_that_is_made_from_a_batch_keeps_its_keys(clean):
+    fits = model.fit_many(clean, by=["site", "year"])
+    later = fits[fits.to_frame().year == 2021]
+    assert later.to_frame().equals(fits.to_frame().query("year == 2021").reset_index(drop=True))
+    for result in [
+        later.derive(lambda p: p["beta"]),
+        later.wald_test("beta[x]"),
+        later.profile("scale", points=3),
+        later.bootstrap(3, "parametric"),
+        ml.compare(later, later),
+    ]:
+        assert list(result.to_frame().groupby(["site", "year"]).groups) == later.labels.tolist()
+        assert "東京" in str(result)
+    assert len(fits[~fits.converged].to_frame()) == 0
+
+
+def test_cluster_labels_from_a_frame_sorted_since_are_refused(clean):
+    fit = model.fit(clean)
+    expected = fit.with_cov(ml.cluster("site")).cov
+    assert_allclose(fit.with_cov(ml.cluster(clean.site.map({"Zürich": 3, "東京": 1, "Åre": 2}))).cov, expected)
+    with pytest.raises(ValueError, match="another order"):
+        fit.with_cov(ml.cluster(clean.sort_values("x", ignore_index=True).site))
+
+
+def test_a_mean_within_one_cluster_has_no_clustered_error(clean):
+    fit = ml.models.linear_regression("y ~ site").fit(clean, cov=ml.cluster("site"))
+    assert np.isnan(fit.stderr["beta"]).all()
+    assert fit.stderr["scale"] > 0
+    assert "cancel within every cluster" in fit.message
+
+
+def test_a_frame_is_no_matrix(clean):
+    with pytest.raises(ValueError, match="to_numpy"):
+        ml.Model(lambda p, row: row["x"] @ p, np.zeros(2)).fit({"x": clean[["x", "flag"]]})

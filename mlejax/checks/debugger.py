@@ -137,7 +137,7 @@ def _cause(node: Node, value: np.ndarray, operands: list[np.ndarray], order: int
     name = node.inputs[0].name if node.name == "pick" else node.name
     operation = f"{name}({', '.join(f'{operand:.6g}' for operand in shown)})"
     if order == 0 and name == "select_n":
-        return f"At {line_of(node)}, the row is outside the support of the density."
+        return f"The row is outside the support, at {line_of(node)}."
     if order == 0:
         return f"It comes from {operation} = {value.flat[worst]}, at {line_of(node)}."
     return (

@@ -22,6 +22,8 @@ def with_clusters(datasets: Datasets, labels: Any, index: Any, terms: int | None
 
     common_index([index, labels])
     codes = label_codes(_read(labels))
+    if isinstance(datasets.template, dict) and isinstance(name := getattr(labels, "name", None), str):
+        _refuse_reordered(datasets.template.get(name), datasets, codes)
     if terms is not None and codes.shape in ((terms,), (datasets.count, terms)):
         by_term = np.broadcast_to(codes, (datasets.count, terms))
         return replace(datasets, clusters=source_of("cluster", by_term, "constant"))
@@ -35,6 +37,20 @@ def with_clusters(datasets: Datasets, labels: Any, index: Any, terms: int | None
         f"ml.cluster needs a column name, or labels of shape {shape}: one for each row as it was given, dropped or "
         f"not. These have shape {codes.shape}."
     )
+
+
+def _refuse_reordered(position: Any, datasets: Datasets, codes: np.ndarray) -> None:
+    """A frame that was sorted in place since the fit may have the same index, but its labels are in another order."""
+    if not isinstance(position, int) or (column := datasets.sources[position].column).shape != codes.shape:
+        return
+    own = label_codes(column)
+    if np.array_equal(own, codes) or not np.array_equal(np.sort(own), np.sort(codes)):
+        return
+    if np.unique(np.stack([own, codes]), axis=1).shape[1] > len(np.unique(own)):
+        raise ValueError(
+            f"These labels are those of the fit's column {column.name!r} in another order. If the frame has been "
+            f"sorted since, use the name {column.name!r}. If the order is meant, use .to_numpy()."
+        )
 
 
 def _read(labels: Any) -> Column:

@@ -25,13 +25,13 @@ class Collection(NamedTuple):
     """From `common_index`."""
 
     def chosen(self, members: np.ndarray) -> "Collection":
-        """Some of the datasets, in order."""
-        if len(members) == self.size:
+        """Some of the datasets."""
+        if np.array_equal(members, np.arange(self.size)):
             return self
         parts = []
         for own, datasets in self.parts:
-            if (wanted := np.flatnonzero(np.isin(own, members))).size:
-                parts.append((np.searchsorted(members, own[wanted]), datasets.chosen(wanted)))
+            if (wanted := np.flatnonzero(np.isin(members, own))).size:
+                parts.append((wanted, datasets.chosen(np.searchsorted(own, members[wanted]))))
         return Collection(parts, len(members), sampled=self.sampled)
 
     def align(self, value: Any) -> Any:

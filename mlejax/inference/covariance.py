@@ -17,6 +17,7 @@ from mlejax.runner.rows import RowFunction, map_rows
 
 _SINGULAR = 1e-12
 _NEGLIGIBLE = 1e-4
+_CANCELLED = 1e-8
 _NOT_FINITE = "The score of some row is not finite at the estimates. Run model.check(data) to see which."
 
 
@@ -38,8 +39,12 @@ def ready_for(problem: Problem, kind: Any) -> Problem:
         raise ValueError('cov="expected" needs a model with sample= or fisher=.')
     if isinstance(kind, Hac) and problem.parts[0].datasets.has_counts:
         raise ValueError("ml.hac needs rows in the order of time, and rows with counts from weights= have none.")
-    if not isinstance(kind, Cluster):
-        return problem
+    return clustered(problem, kind) if isinstance(kind, Cluster) else problem
+
+
+def clustered(problem: Problem, kind: Cluster) -> Problem:
+    if problem.definition.mixed is not None:
+        raise ValueError("In a mixed model the groups are the independent units, and the default clusters.")
     parts = [
         part._replace(datasets=with_clusters(part.datasets, kind.labels, problem.index, part.traced.terms))
         for part in problem.parts
@@ -58,6 +63,8 @@ def with_covariance(record: Record, fitted: Fitted, kind: Any) -> tuple[Record, 
             for run in np.flatnonzero(~np.isfinite(cov[where]).all((1, 2))).tolist():
                 unknown[where[run]], cov[where[run]] = ~observed.fixed[where[run]], 0.0
                 notes[int(where[run])] = reasons.get(run, _NOT_FINITE)
+            if isinstance(kind, Cluster):
+                unknown[where] |= _cancels(site, cov[where].diagonal(0, 1, 2))
     estimates, recipe = record.estimates._replace(cov=cov, unknown=unknown), record.recipe._replace(cov=name)
     fitted = replace(fitted, options=replace(fitted.options, cov=kind))
     return record._replace(estimates=estimates, recipe=recipe, notes=notes), fitted
@@ -86,6 +93,14 @@ def _covariance(site: Site, kind: Any) -> tuple[np.ndarray, dict[int, str]]:
         notes |= dict.fromkeys(np.flatnonzero(singular).tolist(), f"The {kind} information is not positive definite.")
     cov = root @ middle @ root.mT
     return (cov + cov.mT) / 2, notes
+
+
+def _cancels(site: Site, variances: np.ndarray) -> np.ndarray:
+    """A parameter that only one cluster informs has scores that sum to 0 there, and leave only rounding error."""
+    tiny = (variances < _CANCELLED * site.bread.diagonal(0, 1, 2)) & ~site.estimates.unknown
+    if (some := tiny.any(1)).any():
+        tiny[some] &= variances[some] < _CANCELLED * _covariance(site[some], "sandwich")[0].diagonal(0, 1, 2)
+    return np.asarray(tiny)
 
 
 def invert_where_live(matrices: np.ndarray, live: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

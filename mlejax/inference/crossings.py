@@ -31,6 +31,8 @@ class Reach(enum.IntEnum):
     """It stays above as far as the quantity can go."""
     FAILED = 3
     SEARCHING = 4
+    IRREGULAR = 5
+    """The quantity depends on an estimate that is on an edge of the support."""
 
 
 class Crossings(NamedTuple):
@@ -70,7 +72,8 @@ def find_crossings(springs: Springs, directions: np.ndarray, drop: float) -> Cro
     )
     rays.aim[:] = np.where(springs.regular, np.minimum(level, 3 / logs), level)
     at_end = (springs.runaway * directions).sum(1) > 0.999
-    result = Crossings(directions * np.nan, np.where(at_end, Reach.OPEN, Reach.SEARCHING), 0 * zeros, site.values)
+    reach = np.select([springs.on_the_support, at_end], [Reach.IRREGULAR, Reach.OPEN], Reach.SEARCHING)
+    result = Crossings(directions * np.nan, reach, 0 * zeros, site.values)
     for number in range(_MOST_ROUNDS):
         if not (active := np.flatnonzero(result.reach == Reach.SEARCHING)).size:
             break

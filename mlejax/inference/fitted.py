@@ -16,7 +16,7 @@ from mlejax.options import Options
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.starts import Starts, redeclared
 from mlejax.problem import Part, Problem, new_part
-from mlejax.record import Estimates
+from mlejax.record import Estimates, on_the_support
 from mlejax.runner import draws
 from mlejax.runner.attempts import Conditions, Strategy, attempt
 from mlejax.runner.engine import Engine
@@ -72,6 +72,10 @@ class Fitted:
     def values(self) -> np.ndarray:
         """The estimates, with any that is on a bound just short of it, where derivatives exist."""
         return self.layout.constrain(self.point, self.given)
+
+    @property
+    def on_the_support(self) -> np.ndarray:
+        return on_the_support(self.layout.schema, self.estimates, self.problem.starts.limits[self.members])
 
     def on(self, problem: Problem) -> Self:
         return replace(self, problem=problem)

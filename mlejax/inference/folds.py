@@ -1,6 +1,7 @@
 """Cross-validation: every fold with every penalty, as one batch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,17 @@ from mlejax.runner.threads import Session
 from mlejax.status import Ending
 
 _SLICE_BYTES = 2**26
+
+
+def with_rows_repeated(problem: Problem, folds: int) -> Problem:
+    """The observations that a count stands for are held out one by one."""
+    (part,) = problem.parts
+    if not part.datasets.has_counts:
+        return problem
+    limits.check_results("The folds", folds * int(part.nobs[0]))
+    rows = np.repeat(part.datasets.rows_of(0), part.datasets.weights_in_use().astype(int))
+    datasets = replace(part.datasets, weights=None).reordered(np.zeros(1, int), rows, part.nobs)
+    return problem._replace(parts=[part._replace(datasets=datasets)])
 
 
 def assign_folds(problem: Problem, folds: Any, groups: Any, seed: int) -> np.ndarray:
@@ -75,7 +87,7 @@ def held_out(
                 found = search(own.applied_to(Engine(job, k, options.tol)), starts[0 * k], strategy).best.findings
                 loglik[np.take(numbers, which), k] = _values(Engine(job, count + k, options.tol), found.point)
                 ending[np.take(numbers, which), k] = found.ending
-    return np.where(ending <= Ending.BOUNDARY, loglik * np.max(part.weight_scale), np.nan), ending
+    return np.where(ending <= Ending.FINITE_SUPREMUM, loglik * np.max(part.weight_scale), np.nan), ending
 
 
 def _values(engine: Engine, points: np.ndarray) -> np.ndarray:

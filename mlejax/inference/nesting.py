@@ -76,6 +76,24 @@ def by_names(restricted: Record, schema: Schema, limits: np.ndarray, fixed: np.n
     return Embedding(null, values, on_limit | known & _is_irregular(estimates.verdicts)[:, twin])
 
 
+def holds_by_names(restricted: Record, full: Fitted, wanted: np.ndarray) -> np.ndarray:
+    """Whether the full model has the restricted one's log-likelihood at its estimates, with what it lacks at 0."""
+    position = {name: i for i, name in enumerate(restricted.schema.names)}
+    twin = np.array([position.get(name, -1) for name in full.layout.schema.names])
+    values, holds = np.where(twin >= 0, restricted.estimates.values[:, twin], 0.0), np.zeros(len(full), bool)
+    for where, site in full.sites(wanted):
+        loglik = site.engine().values(np.nan_to_num(site.layout.just_inside(values[where], site.given)))
+        holds[where] = np.isclose(loglik, restricted.estimates.loglik[where], 1e-10, 1e-3)
+    return holds
+
+
+def only_grows(restricted: Schema, full: Schema) -> bool:
+    """Whether the full model has the same parameters, some of them with more elements."""
+    return [leaf.name for leaf in restricted.leaves] == [leaf.name for leaf in full.leaves] and set(
+        restricted.names
+    ) <= set(full.names)
+
+
 def embed(restricted: Fitted, full: Fitted, wanted: np.ndarray) -> Embedding:
     shape = (len(full), full.layout.schema.elements)
     result = Embedding(np.full(len(full), Null.UNCONFIRMED), np.full(shape, np.nan), np.zeros(shape, bool))
@@ -119,7 +137,7 @@ def _embed(null: Site, site: Site) -> Embedding:
     matters = ~(engine.values(np.where(vanished, site.start, point)) > -100 * _PERFECT)
     kinds = {
         Null.UNCONFIRMED: ~(found.loglik > -_PERFECT),
-        Null.IRREGULAR: _on_the_support(site) > _on_the_support(null),
+        Null.IRREGULAR: site.on_the_support.sum(1) > null.on_the_support.sum(1),
         Null.INTERIOR: excess <= 0,
         Null.ONE_BOUND: (excess == 1) & (lost == vanished.sum(1)) & matters,
     }
@@ -148,13 +166,6 @@ def _lost_information(site: Site, point: np.ndarray, elsewhere: np.ndarray) -> t
     root = np.linalg.cholesky(usual / units[:, :, None] / units[:, None, :] + 1e-13 * len(identity) * identity)
     information = outer_product(here, np.linalg.inv(root).mT / (units * np.sqrt(common))[:, :, None])
     return own / common < _VANISHED, (np.linalg.eigvalsh(information) < _VANISHED).sum(1)
-
-
-def _on_the_support(site: Site) -> np.ndarray:
-    """How many estimates are on an edge of the support, where no chi-square holds."""
-    on_limit = (site.estimates.values[:, None] == site.problem.starts.limits[site.members]).any(1)
-    simple = [leaf.kind == "interval" for leaf in site.layout.schema.leaves for _ in leaf.element_names()]
-    return ((site.estimates.verdicts == Verdict.AT_BOUND) & ~on_limit & simple).sum(1)
 
 
 @lru_cache(16)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mlejax.covariances import name_of
 from mlejax.data.digests import row_signatures
 from mlejax.fitting import Solution, fit_problem
 from mlejax.inference.fitted import Fitted
@@ -17,6 +18,8 @@ def options_of(record: Record, many: bool, given: dict[str, Any]) -> dict[str, A
     """The options that the record can tell, under those that the user gives."""
     if record.recipe.cov in ("cluster", "hac") and "cov" not in given:
         raise ValueError(f"This result has a {record.recipe.cov} covariance. Give its cov= again too.")
+    if name_of(given.get("cov", record.recipe.cov)) != record.recipe.cov:
+        raise ValueError(f"This result has cov={record.recipe.cov!r}. For another, call with_cov after attach.")
     for name in ("penalty", "constraints"):
         if bool(getattr(record.recipe, name)) != bool(given.get(name)):
             raise ValueError(f"Give {name}= as it was given for this result.")

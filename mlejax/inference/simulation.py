@@ -41,6 +41,8 @@ class Simulation(NamedTuple):
     def columns(self, site: Site, values: np.ndarray, number: np.ndarray, seed: int) -> dict[str, np.ndarray]:
         """What is drawn for the `expanded` datasets of the members, by the name of its column."""
         (graph, reads, captured, writes), datasets = self.sampler, expanded(site)
+        if site.part.packed is not None:
+            datasets = _with_own_groups(datasets)
 
         def of_row(own: Any, captured: Any, place: jax.Array, *row: Any) -> list[jax.Array]:
             values, seeds = own
@@ -62,6 +64,14 @@ def expanded(site: Site) -> Datasets:
     if datasets.weights is not None:
         rows = np.repeat(rows, datasets.weights.take(members, rows).astype(int))
     return replace(datasets, weights=None).rebuilt(members, rows, datasets.observations()[members])
+
+
+def _with_own_groups(datasets: Datasets) -> Datasets:
+    """An effect is seeded by its group's number, which must not depend on the groups of other datasets."""
+    codes, owner = datasets.sources[-1].column.values, np.repeat(np.arange(datasets.count), datasets.lengths)
+    ranks = np.unique(owner * (codes.max() + 1) + codes, return_inverse=True)[1]
+    own = ranks - np.minimum.reduceat(ranks, datasets.offsets[:-1])[owner]
+    return replace(datasets, sources=[*datasets.sources[:-1], source_of("group", own)])
 
 
 def with_columns(site: Site, columns: dict[str, np.ndarray]) -> tuple[Datasets, Traced]:

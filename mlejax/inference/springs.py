@@ -20,6 +20,7 @@ from mlejax.runner.engine import Engine
 from mlejax.status import Ending, Verdict
 
 _LOOSE_TOL = 1e-8
+_LARGEST_ENERGY = 1e4
 
 
 class Frame(NamedTuple):
@@ -88,6 +89,7 @@ class Springs:
     """Whether the entries have standard errors."""
     runaway: np.ndarray
     """For each entry, 1 or -1 if its estimate is already at its upper or lower end, and otherwise 0."""
+    on_the_support: np.ndarray
     tangents: np.ndarray
     """How the coordinates move with y near the maximum, or zeros."""
 
@@ -115,11 +117,11 @@ class Springs:
         owner = np.repeat(np.arange(len(site)), len(index) * repeats)
         engine = site.engine(len(index) * repeats).loosened(_LOOSE_TOL)[owner]
         frame = Frame(*map(by_run, (np.broadcast_to(index, lo.shape), lo, hi, centre, axes)))
-        per_run = map(by_run, (regular, entries.runaway, tangents))
+        per_run = map(by_run, (regular, entries.runaway, np.asarray(entries.on_the_support.any(2)), tangents))
         return cls(site.without_covariance()[owner], engine, quantity, frame, *per_run)
 
     def __getitem__(self, runs: Any) -> "Springs":
-        per_run = trees.take((self.frame, self.regular, self.runaway, self.tangents), runs)
+        per_run = trees.take((self.frame, self.regular, self.runaway, self.on_the_support, self.tangents), runs)
         return Springs(self.site[runs], self.engine[runs], self.quantity, *per_run)
 
     def ahead(self, points: np.ndarray, move: np.ndarray) -> np.ndarray:
@@ -137,7 +139,11 @@ class Springs:
         values = site.layout.constrain(found.point, site.given)
         y = frame.whitened(np.take_along_axis(quantity.values(values) if quantity else values, frame.entries, 1))
         force = (target - y) / slack[:, None] ** 2
-        drop = site.value - found.value - (force * (target - y)).sum(1) / 2
+        energy = (force * (target - y)).sum(1) / 2
+        drop = site.value - found.value - energy
+        # Against a wall the spring's energy is so large that the difference is mostly rounding error.
+        if (strained := (energy > _LARGEST_ENERGY) & (found.ending <= Ending.FLAT)).any():
+            drop[strained] = site.value[strained] - self.engine[strained].values(found.point[strained])
         resumed = np.where((found.ending == Ending.ABANDONED)[:, None], starts, site.resumed(found))
         return Pulled(y, drop, force, values, found.point, resumed, found.ending)
 
@@ -152,6 +158,7 @@ class _Entries(NamedTuple):
     cov: np.ndarray
     with_elements: np.ndarray
     doubtful: np.ndarray
+    on_the_support: np.ndarray
     runaway: np.ndarray
 
 
@@ -161,13 +168,16 @@ def _elements(site: Site, index: np.ndarray) -> _Entries:
     on_limit = 1 * (estimates.values[:, index] == hi) - (estimates.values[:, index] == lo)
     runaway = np.where(estimates.verdicts[:, index] == Verdict.DIVERGING, np.sign(values - starts), on_limit)
     cov = site.bread[:, index[:, :, None], index[:, None, :]]
-    return _Entries(values, starts, lo, hi, cov, site.bread[:, index], estimates.unknown[:, index], runaway)
+    flags = estimates.unknown[:, index], site.on_the_support[:, index]
+    return _Entries(values, starts, lo, hi, cov, site.bread[:, index], *flags, runaway)
 
 
 def _results(site: Site, quantity: Quantity, index: np.ndarray) -> _Entries:
     values, slopes = (array[:, index] for array in quantity.linearised(site.values))
     starts = quantity.values(site.layout.constrain(site.start, site.given))[:, index]
-    doubtful = ((slopes != 0) & site.estimates.unknown[:, None, None, :]).any(3)
+    doubtful, on_edge = (
+        ((slopes != 0) & f[:, None, None]).any(3) for f in (site.estimates.unknown, site.on_the_support)
+    )
     with_elements, infinite = slopes @ site.bread[:, None], np.full(values.shape, np.inf)
     cov = with_elements @ slopes.mT
-    return _Entries(values, starts, -infinite, infinite, cov, with_elements, doubtful, np.zeros(values.shape))
+    return _Entries(values, starts, -infinite, infinite, cov, with_elements, doubtful, on_edge, np.zeros(values.shape))

@@ -33,7 +33,11 @@ class Quantity(NamedTuple):
 
     def linearised(self, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values, and the Jacobians."""
-        return self._map(_with_jacobian, at)
+        values, slopes = self._map(_with_jacobian, at)
+        spoiled = (np.isnan(slopes).any(2) & np.isfinite(values)).any(1) & np.isfinite(at).all(1)
+        if spoiled.any() and self.function.guarded:
+            slopes[spoiled] = self._map(_guarded_jacobian, at[spoiled])
+        return values, slopes
 
     def hessians(self, at: np.ndarray) -> np.ndarray:
         """Of the sum of the values."""
@@ -63,6 +67,12 @@ def _with_jacobian(quantity: Quantity, values: jax.Array, captured: Any) -> tupl
     forward = mode.forward_gradient or (mode.forward_hessian and len(values) <= 4 * quantity.schema.elements)
     differentiate: Any = jax.jacfwd if forward else jax.jacrev
     return _flat(quantity, values, captured), differentiate(partial(_flat, quantity))(values, captured)
+
+
+def _guarded_jacobian(quantity: Quantity, values: jax.Array, captured: Any) -> jax.Array:
+    graph = quantity.function.guarded
+    assert graph is not None
+    return jax.jacfwd(lambda v: graph(*quantity.parameters.split(v), *captured)[0])(values)
 
 
 def _hessian(quantity: Quantity, values: jax.Array, captured: Any) -> jax.Array:

@@ -77,6 +77,8 @@ def explain(error: Exception, columns: Sequence[Column], params: Sequence[str], 
         advice = "a plain Python number is needed here. Use jax.numpy for math (jnp.log for math.log), and no float()."
     elif isinstance(error, jax.errors.NonConcreteBooleanIndexError):
         advice = "indexing by a mask gives an array of unknown size. Use jnp.where."
+    elif "unsupported operand" in text and "'dict'" in text:
+        advice = "a frame or a dict reaches the density as a dict of columns. For a matrix, pass frame.to_numpy()."
     elif "Indexer must have integer" in text:
         advice = "an index is a float. Convert its column to integers before fitting."
     elif not joint and any(sign in text for sign in ("unsized object", "0-d array", "0-dimensional", "tuple index")):

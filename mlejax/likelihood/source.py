@@ -23,7 +23,7 @@ def users_line(frames: Iterable[tuple[str, int]]) -> str:
         if not file.startswith(_LIBRARIES):
             text = linecache.getline(file, number).strip()
             return f"line {number} of {os.path.basename(file)}" + (f" (`{text}`)" if text else "")
-    return "the density"
+    return "a step of the model"
 
 
 def line_of(node: Node) -> str:

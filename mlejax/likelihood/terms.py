@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from mlejax.likelihood.density import Density
-from mlejax.likelihood.differentiation import USUAL, Mode
+from mlejax.likelihood.differentiation import FORWARD, USUAL, Mode
 from mlejax.likelihood.graph import Graph, call, variable
 from mlejax.likelihood.quantities import Quantity
 from mlejax.likelihood.smoothing import smoothed
@@ -22,6 +22,11 @@ class Term(NamedTuple):
 
     shape: Callable[[jax.Array, Any], jax.Array]
     function: Density | None
+    guarded: bool = False
+
+    def with_guards(self) -> "Term":
+        """With derivatives that survive a NaN in what does not matter, if there are such."""
+        return self._replace(guarded=self.function is not None and self.function.guarded is not None)
 
 
 class Addend(NamedTuple):
@@ -49,7 +54,7 @@ class Terms(Surface):
     @classmethod
     def of(cls, addends: tuple[Addend, ...], layout: Layout) -> "Terms":
         terms = tuple(addend.term for addend in addends)
-        modes = [term.function.mode for term in terms if term.function]
+        modes = [FORWARD if term.guarded else term.function.mode for term in terms if term.function]
         return cls(terms, layout, next((mode for mode in modes if mode != USUAL), USUAL))
 
     @property
@@ -62,7 +67,8 @@ class Terms(Surface):
             if function is None:
                 value = term.shape(jnp.concatenate([leaf.ravel() for leaf in leaves]), setting)
             elif view.smoothing is None:
-                value = term.shape(function.graph(*leaves, *arrays)[0], setting)
+                graph = (term.guarded and function.guarded) or function.graph
+                value = term.shape(graph(*leaves, *arrays)[0], setting)
             else:
                 shaped = call(lambda flat: term.shape(flat, setting), function.graph.outputs, variable((), u.dtype))
                 graph = Graph(function.graph.inputs, (shaped,))

@@ -20,15 +20,16 @@ def labels(columns: Any) -> list[Any] | None:
     return list(columns) if isinstance(columns, Mapping) else None
 
 
+def only(row: Any) -> Any:
+    if isinstance(row, Mapping) and len(row) != 1:
+        raise ValueError(f"This model is for one column, but the data have {list(row)}. Pass one of them.")
+    return next(iter(row.values())) if isinstance(row, Mapping) else row
+
+
 def of_numbers(
     logpdf: Callable[..., Any], params: Any, draw: Callable[..., Any], starts: Callable[..., Any], **tails: Any
 ) -> "ml.Distribution":
     """`draw(key, params)` gives one value. `starts(x)` takes an array [datasets, rows]."""
-
-    def only(row: Any) -> Any:
-        if isinstance(row, Mapping) and len(row) != 1:
-            raise ValueError(f"This model is for one column, but the data have {list(row)}. Pass one of them.")
-        return next(iter(row.values())) if isinstance(row, Mapping) else row
 
     def sample(key: Any, p: Any, row: Any) -> Any:
         return dict.fromkeys(row, draw(key, p)) if isinstance(row, Mapping) else draw(key, p)

@@ -1,5 +1,6 @@
 """Continuous distributions."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,11 +13,12 @@ import mlejax as ml
 from mlejax.models.columns import labels, like, of_numbers, stacked
 
 _LARGEST_UNROLLED = 6
+_of_reals = partial(of_numbers, continuous=True)
 
 
 def normal() -> "ml.Distribution":
     """`loc` and `scale`."""
-    return of_numbers(
+    return _of_reals(
         lambda p, x: stats.norm.logpdf(x, p["loc"], p["scale"]),
         {"loc": 0.0, "scale": ml.positive(1.0)},
         lambda key, p: p["loc"] + p["scale"] * random.normal(key),
@@ -28,13 +30,13 @@ def normal() -> "ml.Distribution":
 
 def lognormal() -> "ml.Distribution":
     """`mu` and `sigma`, the mean and standard deviation of the logarithm."""
-    return of_numbers(
+    return _of_reals(
         lambda p, x: stats.norm.logpdf(jnp.log(x), p["mu"], p["sigma"]) - jnp.log(x),
         {"mu": 0.0, "sigma": ml.positive(1.0)},
         lambda key, p: jnp.exp(p["mu"] + p["sigma"] * random.normal(key)),
         lambda x: _moments(np.log(x), "mu", "sigma"),
-        logcdf=lambda p, x: stats.norm.logcdf(jnp.log(x), p["mu"], p["sigma"]),
-        logsf=lambda p, x: stats.norm.logsf(jnp.log(x), p["mu"], p["sigma"]),
+        logcdf=lambda p, x: stats.norm.logcdf(jnp.log(jnp.maximum(x, 0)), p["mu"], p["sigma"]),
+        logsf=lambda p, x: stats.norm.logsf(jnp.log(jnp.maximum(x, 0)), p["mu"], p["sigma"]),
     )
 
 
@@ -47,7 +49,7 @@ def _moments(x: np.ndarray, mean: str, deviation: str) -> dict[str, np.ndarray]:
 
 def exponential() -> "ml.Distribution":
     """`rate`."""
-    return of_numbers(
+    return _of_reals(
         lambda p, x: stats.expon.logpdf(x, scale=1 / p["rate"]),
         {"rate": ml.positive(1.0)},
         lambda key, p: random.exponential(key) / p["rate"],
@@ -58,7 +60,7 @@ def exponential() -> "ml.Distribution":
 
 def uniform() -> "ml.Distribution":
     """From 0 to `high`. The estimate is the largest value, so the status is always `BOUNDARY`."""
-    return of_numbers(
+    return _of_reals(
         lambda p, x: jnp.where((x >= 0) & (x <= p["high"]), -jnp.log(p["high"]), -np.inf),
         {"high": ml.positive(1.0)},
         lambda key, p: p["high"] * random.uniform(key),
@@ -69,13 +71,13 @@ def uniform() -> "ml.Distribution":
 
 def gamma() -> "ml.Distribution":
     """`shape` and `scale`."""
-    return of_numbers(
+    return _of_reals(
         lambda p, x: stats.gamma.logpdf(x, p["shape"], scale=p["scale"]),
         {"shape": ml.positive(1.0), "scale": ml.positive(1.0)},
         lambda key, p: p["scale"] * random.gamma(key, p["shape"]),
         lambda x: {"shape": x.mean(1) ** 2 / x.var(1), "scale": x.var(1) / x.mean(1)},
-        logcdf=lambda p, x: ml.special.log_gammainc(p["shape"], x / p["scale"]),
-        logsf=lambda p, x: ml.special.log_gammaincc(p["shape"], x / p["scale"]),
+        logcdf=lambda p, x: ml.special.log_gammainc(p["shape"], jnp.maximum(x, 0) / p["scale"]),
+        logsf=lambda p, x: ml.special.log_gammaincc(p["shape"], jnp.maximum(x, 0) / p["scale"]),
     )
 
 
@@ -87,13 +89,13 @@ def beta() -> "ml.Distribution":
         size = mean * (1 - mean) / x.var(1) - 1
         return {"a": mean * size, "b": (1 - mean) * size}
 
-    return of_numbers(
+    return _of_reals(
         lambda p, x: stats.beta.logpdf(x, p["a"], p["b"]),
         {"a": ml.positive(1.0), "b": ml.positive(1.0)},
         lambda key, p: random.beta(key, p["a"], p["b"]),
         starts,
-        logcdf=lambda p, x: ml.special.log_betainc(p["a"], p["b"], x),
-        logsf=lambda p, x: ml.special.log_betainc(p["b"], p["a"], 1 - x),
+        logcdf=lambda p, x: ml.special.log_betainc(p["a"], p["b"], jnp.clip(x, 0, 1)),
+        logsf=lambda p, x: ml.special.log_betainc(p["b"], p["a"], 1 - jnp.clip(x, 0, 1)),
     )
 
 
@@ -113,7 +115,7 @@ def student_t() -> "ml.Distribution":
         tail = ml.special.log_betainc(df / 2, 0.5, df / (df + far**2)) - np.log(2)
         return jnp.where(central, series, jnp.where(z < 0, tail, jnp.log1p(-jnp.exp(tail))))
 
-    return of_numbers(
+    return _of_reals(
         lambda p, x: stats.t.logpdf(x, p["df"], p["loc"], p["scale"]),
         {"df": ml.positive(5.0), "loc": 0.0, "scale": ml.positive(1.0)},
         lambda key, p: p["loc"] + p["scale"] * random.t(key, p["df"]),
@@ -134,7 +136,7 @@ def weibull() -> "ml.Distribution":
         mean, deviation = _moments(np.log(x), "mean", "deviation").values()
         return {"shape": 1.28 / deviation, "scale": np.exp(mean + 0.45 * deviation)}
 
-    return of_numbers(
+    return _of_reals(
         logpdf,
         {"shape": ml.positive(1.0), "scale": ml.positive(1.0)},
         lambda key, p: random.weibull_min(key, p["scale"], p["shape"]),
@@ -173,7 +175,7 @@ def gev() -> "ml.Distribution":
         scale = np.maximum((high - low) / 1.57, (middle - least) / 4)
         return {"loc": middle - 0.37 * scale, "scale": scale}
 
-    return of_numbers(logpdf, {"loc": 0.0, "scale": ml.positive(1.0), "shape": 0.0}, draw, starts, logcdf=logcdf)
+    return _of_reals(logpdf, {"loc": 0.0, "scale": ml.positive(1.0), "shape": 0.0}, draw, starts, logcdf=logcdf)
 
 
 def multivariate_normal() -> "ml.Model":

@@ -9,7 +9,7 @@ from jax import random
 from jax.scipy import special, stats
 
 import mlejax as ml
-from mlejax.models.columns import labels, like, of_numbers, stacked
+from mlejax.models.columns import labels, like, of_numbers, only, stacked
 
 
 def if_count(k: Any, logpmf: Any, most: Any = np.inf) -> jax.Array:
@@ -60,7 +60,7 @@ def binomial(trials: int | str = "trials", successes: str = "successes") -> "ml.
     """`prob`. If `trials` is a number the data are the counts of successes, and otherwise both are columns."""
 
     def both(row: Any) -> tuple[Any, Any]:
-        return (row[successes], row[trials]) if isinstance(trials, str) else (row, trials)
+        return (row[successes], row[trials]) if isinstance(trials, str) else (only(row), trials)
 
     def logpdf(p: Any, row: Any) -> jax.Array:
         k, n = both(row)
@@ -68,7 +68,7 @@ def binomial(trials: int | str = "trials", successes: str = "successes") -> "ml.
 
     def sample(key: Any, p: Any, row: Any) -> Any:
         k = random.binomial(key, 1.0 * both(row)[1], p["prob"]).astype(int)
-        return {successes: k} if isinstance(trials, str) else k
+        return {successes: k} if isinstance(trials, str) else like(row, k[None])
 
     def starts(data: Any) -> dict[str, np.ndarray]:
         k, n = np.broadcast_arrays(*both(data))

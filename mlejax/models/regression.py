@@ -1,8 +1,8 @@
 """Regressions. Each has the coefficients `beta`, and takes the same arguments.
 
 `y` is the name of the response, or a formula such as "y ~ age + C(site)". `x` is the name of a matrix or a frame, which
-is used as it is. Or it is a list of column names, which get an intercept unless `intercept` is False. `offset` is the
-name of a column that is added to the linear predictor.
+is used as it is. Or it names a column or a list of them, which like a formula get an intercept unless `intercept` is
+False. `offset` is the name of a column that is added to the linear predictor.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ from jax.scipy import stats
 import mlejax as ml
 from mlejax.models import discrete
 from mlejax.models.columns import labels, stacked
-from mlejax.models.formulas import DESIGN, RESPONSE, with_design
+from mlejax.models.formulas import DESIGN, response_of, with_design
 
 Columns = str | Sequence[str]
 
@@ -33,6 +33,7 @@ def linear_regression(
         lambda key, p, eta: eta + p["scale"] * random.normal(key),
         lambda y: (y.mean(1), {"scale": y.std(1)}),
         lambda p, eta, y: (stats.norm.logcdf(y, eta, p["scale"]), stats.norm.logsf(y, eta, p["scale"])),
+        continuous=True,
         scale=ml.positive(1.0),
     )
 
@@ -78,20 +79,17 @@ def negative_binomial_regression(
 
 class _Design:
     def __init__(self, y: str, x: Columns, intercept: bool, offset: str | None) -> None:
-        self.prepare = partial(with_design, y) if "~" in y else None
-        self.y, self._x = (RESPONSE, DESIGN) if self.prepare else (y, x)
-        self._intercept, self._offset = intercept, offset
+        self.prepare = partial(with_design, y if intercept else f"{y} - 1") if "~" in y else None
+        self.y, self.is_plain = response_of(y) if self.prepare else (y, True)
+        self._x, self._intercept, self._offset = DESIGN if self.prepare else x, intercept, offset
 
     def columns(self, row: Any) -> Any:
         """A matrix, or a dict of columns."""
-        if isinstance(self._x, str):
-            return (
-                row[self._x]
-                if isinstance(row[self._x], dict) or row[self._x].ndim > row[self.y].ndim
-                else {self._x: row[self._x]}
-            )
+        names = [self._x] if isinstance(self._x, str) else self._x
+        if isinstance(self._x, str) and (isinstance(row[self._x], dict) or row[self._x].ndim > row[self.y].ndim):
+            return row[self._x]
         ones = {"Intercept": np.ones(np.shape(row[self.y]))} if self._intercept else {}
-        return ones | {name: row[name] for name in self._x}
+        return ones | {name: row[name] for name in names}
 
     def offset(self, row: Any) -> Any:
         return 0.0 if self._offset is None else row[self._offset]
@@ -106,6 +104,7 @@ def _regression(
     draw: Callable[..., Any],
     null_fit: Callable[[np.ndarray], tuple[np.ndarray, dict[str, Any]]],
     tails: Callable[..., Any] | None = None,
+    continuous: bool = False,
     **others: Any,
 ) -> "ml.Distribution":
     """`null_fit` gives the linear predictor and the other parameters of a fit with no covariates."""
@@ -125,6 +124,8 @@ def _regression(
         beta[:, 0] = np.where((first == 1).all(1), level - offset.mean(1), 0.0)
         return {"beta": beta, **rest}
 
+    # Limits of censoring might be meant for a transformed response or for its column.
+    tails = tails if design.is_plain else None
     return ml.Distribution(
         on_rows(logpdf),
         params,
@@ -134,4 +135,5 @@ def _regression(
         logcdf=tails and on_rows(lambda *args: tails(*args)[0]),
         logsf=tails and on_rows(lambda *args: tails(*args)[1]),
         response=design.y,
+        continuous=continuous,
     )

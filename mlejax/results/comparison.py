@@ -51,7 +51,7 @@ class Comparison(tables.Summarised):
         )
 
     def summary(self) -> tables.Summary:
-        return tables.table([], tables.long_columns(self._state.many, self.names, self._figures))
+        return tables.table([], tables.long_columns(self._state.key_columns, self.names, self._figures))
 
     def to_frame(self, backend: str = "pandas") -> Any:
-        return tables.frame(tables.long_columns(self._state.many, self.names, self._figures), backend)
+        return tables.frame(tables.long_columns(self._state.key_columns, self.names, self._figures), backend)

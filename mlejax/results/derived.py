@@ -13,7 +13,7 @@ from mlejax.inference.wald import wald_interval
 from mlejax.likelihood.quantities import trace_quantity
 from mlejax.results import plots, profiles, tables
 from mlejax.results.resamples import Bootstrap
-from mlejax.results.state import State
+from mlejax.results.state import State, quietly
 
 
 class Derived(tables.Summarised):
@@ -44,7 +44,7 @@ class Derived(tables.Summarised):
         limits.check_results("This covariance", values.size * values.shape[1])
         return self._state.shown(np.where(unknown[:, :, None] | unknown[:, None], np.nan, propagate(slopes, cov)))
 
-    @np.errstate(all="ignore")
+    @quietly
     def confint(self, level: float = 0.95, method: str = "wald") -> tuple[Any, Any]:
         """Lower and upper limits, each shaped like `value`, by "wald", "profile" or "bootstrap"."""
         lower, upper = self._limits(level, method)
@@ -57,10 +57,15 @@ class Derived(tables.Summarised):
     def to_frame(self, level: float = 0.95, backend: str = "pandas") -> Any:
         return tables.frame(self._columns(level), backend)
 
+    @quietly
     def plot(self, x: Any = None, level: float = 0.95, method: str = "wald", ax: Any = None) -> Any:
-        """The values as a curve over `x`, with their band."""
-        with np.errstate(all="ignore"):
-            return plots.band(x, self._linearised.values, *self._limits(level, method), level, ax)
+        """The values as a curve over `x`, with their band. A single number is shown as in `Fits.plot`."""
+        values, (lower, upper) = self._linearised.values, self._limits(level, method)
+        if values.shape[1] > 1:
+            return plots.band(x, values, lower, upper, level, ax)
+        known, labels = np.isfinite(values[:, 0]), self._state.labels if self._state.many else np.array(self.names)
+        estimate, lower, upper = (array[known, 0] for array in (values, lower, upper))
+        return plots.batch(self.names[0], labels[known], estimate, lower, upper, level, len(known), ax)
 
     def _limits(self, level: float, method: str) -> tuple[np.ndarray, np.ndarray]:
         if method == "wald":
@@ -78,7 +83,7 @@ class Derived(tables.Summarised):
     def _columns(self, level: float) -> dict[str, Any]:
         lower, upper = self._limits(level, "wald")
         numbers = {"estimate": self._linearised.values, "stderr": self._stderr, "lower": lower, "upper": upper}
-        return tables.long_columns(self._state.many, self.names, numbers)
+        return tables.long_columns(self._state.key_columns, self.names, numbers)
 
     def _tree(self, flat: np.ndarray) -> Any:
         return self._quantity.schema.unflatten(self._state.shown(flat))

@@ -11,7 +11,7 @@ from mlejax.record import Record
 from mlejax.results.state import State
 from mlejax.status import STATUS_OF, Ending, Verdict
 from mlejax.verdicts.messages import describe
-from mlejax.wording import counted
+from mlejax.wording import counted, listing
 
 STATUSES = np.array([STATUS_OF[ending] for ending in Ending], object)
 VERDICTS = np.array([verdict.name.lower() for verdict in Verdict], object)
@@ -29,7 +29,7 @@ class Fields:
         self.__setstate__({"_state": state})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name in ("_state", "_keys")}
+        return {"_state": self._state}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         record = state["_state"].record
@@ -42,11 +42,6 @@ class Fields:
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
-
-    def _in_state(self, state: State) -> Self:
-        result = object.__new__(type(self))
-        result.__setstate__(self.__getstate__() | {"_state": state})
-        return result
 
     @property
     def _record(self) -> Record:
@@ -138,8 +133,11 @@ class Fields:
         return self._shown(self._messages)
 
     def _interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
-        estimates, limits = self._record.estimates, self._record.limits
-        return wald_interval(estimates.values, self._stderr, limits[:, 0], limits[:, 1], level)
+        (_, recipe, estimates, limits, *_), stderr = self._record, self._stderr
+        if recipe.constraints == "inequalities":
+            # In other data the inequality might not bind, so what it pins here is not known exactly.
+            stderr = np.where((stderr == 0) & ~estimates.fixed, np.nan, stderr)
+        return wald_interval(estimates.values, stderr, limits[:, 0], limits[:, 1], level)
 
     def _criterion(self, cost: Any) -> Any:
         estimates, applies = self._record.estimates, not self._record.recipe.sampling_weights
@@ -180,6 +178,10 @@ def _message(record: Record, dataset: int) -> str:
     if estimates.reached[dataset]:
         message += _PENALTIES[recipe.penalty]
         message += " The standard errors take the active constraints as given." * bool(recipe.constraints)
+    cancelled = estimates.unknown[dataset] & (verdicts == Verdict.INTERIOR)
+    if recipe.cov == "cluster" and estimates.reached[dataset] and cancelled.any() and dataset not in record.notes:
+        names = listing(np.array(record.schema.names)[cancelled])
+        message += f" The scores for {names} cancel within every cluster, so the clusters show no variance for them."
     if finishing := estimates.finishing[dataset]:
         message += f" The optimiser stopped short of the tolerance, and {counted(finishing, 'Newton step')} followed."
     if passed_over := estimates.passed_over[dataset]:

@@ -1,5 +1,6 @@
 """The results of `Model.fit` and `Model.fit_many`."""
 
+import numbers
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,9 +11,9 @@ import numpy as np
 
 from mlejax.inference.ascent import ascent
 from mlejax.results import plots, tables
-from mlejax.results.fields import STATUSES, VERDICTS
+from mlejax.results.fields import STATUSES, VERDICTS, read_only
 from mlejax.results.result import Result
-from mlejax.results.state import State
+from mlejax.results.state import quietly
 from mlejax.status import Status
 
 
@@ -44,6 +45,9 @@ class Fit(Result, tables.Summarised):
         facts = {"log-likelihood": self.loglik, "AIC": self.aic, "BIC": self.bic, "observations": self.nobs}
         notes = [f"The starts found {len(self.optima)} distinct maxima: see .optima."] * (len(self.optima) > 1)
         notes += [f"Covariance: {self.cov_kind}."] * (self.cov_kind not in ("observed", "penalised", None))
+        if points := self._record.recipe.points:
+            method = f"quadrature with {points} points" if points > 1 else "the Laplace approximation"
+            notes.append(f"The effects are integrated by {method}.")
         lines = [f"{self.status}. {self.message}", *notes, tables.figures(facts)]
         return tables.estimate_table(lines, self._columns(level), level)
 
@@ -60,7 +64,7 @@ class Fit(Result, tables.Summarised):
         names, estimate, lower, upper = (np.array(columns[k])[chosen] for k in ("name", "estimate", "lower", "upper"))
         return plots.intervals(names, estimate, lower, upper, level, ax)
 
-    @np.errstate(all="ignore")
+    @quietly
     def plot_ascent(self, ax: Any = None) -> Any:
         """How far below the fit each of the first 100 runs was, step by step. It runs the fit again."""
         return plots.ascent(*ascent(self._state.with_data("plot_ascent")), ax)
@@ -72,23 +76,21 @@ class Fit(Result, tables.Summarised):
 
 
 class Fits(Result, tables.Summarised):
-    """The results of fitting many datasets. `fits[i]` is the `Fit` at position i."""
+    """The results of fitting many datasets. `fits[i]` is the `Fit` at position i.
 
-    _keys: dict[str, np.ndarray] | None
-
-    def __init__(self, state: State, keys: dict[str, np.ndarray] | None) -> None:
-        self.__setstate__({"_state": state, "_keys": keys})
+    A mask, a slice or an array of positions gives `Fits` of those, which keep their labels.
+    """
 
     def __len__(self) -> int:
         return len(self._record.nobs)
 
-    def __getitem__(self, position: int) -> Fit:
-        if not hasattr(position, "__index__"):
-            raise TypeError(f"fits[i] takes a position, not {position!r}. For a label, use fits.get(label).")
-        position, fitted = range(len(self))[operator.index(position)], self._state.fitted
-        return Fit(
-            State(self._record.one(position), None if fitted is None else fitted[position : position + 1], False)
-        )
+    def __getitem__(self, positions: Any) -> Any:
+        if isinstance(positions, numbers.Integral):
+            return Fit(self._state.chosen(np.array([range(len(self))[operator.index(positions)]]), many=False))
+        index = positions if isinstance(positions, slice) else np.asarray(positions)
+        if not (isinstance(index, slice) or (index.ndim == 1 and index.dtype.kind in "biu")):
+            raise TypeError(f"fits[i] takes positions or a mask, not {positions!r}. For a label, use fits.get(label).")
+        return Fits(self._state.chosen(np.arange(len(self))[index], many=True))
 
     def __iter__(self) -> Iterator[Fit]:
         return map(self.__getitem__, range(len(self)))
@@ -96,18 +98,11 @@ class Fits(Result, tables.Summarised):
     @cached_property
     def labels(self) -> np.ndarray:
         """The groups' labels, which are tuples if there were several grouping columns. Without `by=`, the positions."""
-        columns = list(self._key_columns().values())
-        labels = (
-            columns[0].view()
-            if len(columns) == 1
-            else np.fromiter(zip(*(c.tolist() for c in columns), strict=True), object)
-        )
-        labels.flags.writeable = False
-        return labels
+        return read_only(self._state.labels)
 
     def get(self, label: Any) -> Fit:
         """The `Fit` of the group with this label."""
-        columns = self._key_columns().values()
+        columns = self._state.key_columns.values()
         parts = list(label) if isinstance(label, tuple) and len(columns) > 1 else [label]
         if len(parts) == len(columns):
             parts = [np.datetime64(p) if c.dtype.kind == "M" else p for c, p in zip(columns, parts, strict=True)]
@@ -134,7 +129,7 @@ class Fits(Result, tables.Summarised):
         `backend` is "pandas", "polars" or "pyarrow".
         """
         estimates = self._record.estimates
-        columns: list[tuple[str, Any]] = list(self._key_columns().items())
+        columns: list[tuple[str, Any]] = list(self._state.key_columns.items())
         for i, name in enumerate(self.names):
             columns += [(name, estimates.values[:, i]), (f"{name}_stderr", self._stderr[:, i])]
         columns += [(name, getattr(self, name)) for name in ("loglik", "nobs", "aic", "bic", "converged")]
@@ -148,6 +143,3 @@ class Fits(Result, tables.Summarised):
         known = self.converged
         estimate, lower, upper = (array[known, i] for array in (self._record.estimates.values, lower, upper))
         return plots.batch(self.names[i], self.labels[known], estimate, lower, upper, level, len(self), ax)
-
-    def _key_columns(self) -> dict[str, np.ndarray]:
-        return self._keys or {"dataset": np.arange(len(self))}

@@ -20,6 +20,7 @@ class HypothesisTest(tables.Summarised):
     df: Any
     pvalue: Any
     message: Any
+    _keys: tables.Keys
 
     @classmethod
     def of(cls, name: str, outcomes: Outcomes, state: State) -> "HypothesisTest":
@@ -28,16 +29,16 @@ class HypothesisTest(tables.Summarised):
         if outcomes.doubted.any():
             which = f"On {counted(int(outcomes.doubted.sum()), 'dataset')}: " * state.many
             warn(which + outcomes.message[outcomes.doubted][0])
-        return cls(name, *map(state.shown, outcomes[:4]))
+        statistic, df, pvalue, message = map(state.shown, outcomes[:4])
+        return cls(name, statistic, df, pvalue, message, state.key_columns)
 
     def summary(self) -> tables.Summary:
-        columns = self._columns()
-        messages = list(dict.fromkeys(columns.pop("message")))
-        return tables.table([f"{self.name} test.", *messages[:5]], columns)
+        messages = list(dict.fromkeys(np.atleast_1d(self.message)))
+        return tables.table([f"{self.name} test.", *messages[:5]], self._columns("statistic", "df", "pvalue"))
 
     def to_frame(self, backend: str = "pandas") -> Any:
-        return tables.frame(self._columns(), backend)
+        return tables.frame(self._columns("statistic", "df", "pvalue", "message"), backend)
 
-    def _columns(self) -> dict[str, Any]:
-        columns = {name: np.atleast_1d(getattr(self, name)) for name in ("statistic", "df", "pvalue", "message")}
-        return ({"dataset": np.arange(len(self.df))} if np.ndim(self.df) else {"test": [self.name]}) | columns
+    def _columns(self, *names: str) -> dict[str, Any]:
+        columns = {name: np.atleast_1d(getattr(self, name)) for name in names}
+        return tables.keyed(self._keys or {"test": np.array([self.name])}, columns)

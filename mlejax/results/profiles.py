@@ -19,6 +19,7 @@ from mlejax.wording import counted
 
 Target = str | Callable[[Any], Any]
 _BEYOND = 1.4
+_IRREGULAR = "An estimate on an edge of the support has no profile limits, since the chi-square does not hold there."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -42,19 +43,20 @@ class Profile(tables.Summarised):
     params: Any
     better: Any
     message: Any
+    _keys: tables.Keys
 
     def confint(self) -> tuple[Any, Any]:
         return self.lower, self.upper
 
     def summary(self) -> tables.Summary:
         columns = {name: np.atleast_1d(getattr(self, name)) for name in ("estimate", "lower", "upper")}
-        labels = {"dataset": np.arange(len(self.lower))} if np.ndim(self.lower) else {"name": [self.name]}
+        columns = tables.keyed(self._keys or {"name": np.array([self.name])}, columns)
         notes = list(dict.fromkeys(np.atleast_1d(self.message)))[:5]
-        return tables.table([f"{100 * self.level:g}% profile interval of {self.name}.", *notes], labels | columns)
+        return tables.table([f"{100 * self.level:g}% profile interval of {self.name}.", *notes], columns)
 
     def to_frame(self, backend: str = "pandas") -> Any:
-        keys = {"dataset": np.indices(self.values.shape)[0].ravel()} if self.values.ndim > 1 else {}
-        return tables.frame(keys | {"value": self.values.ravel(), "loglik": self.loglik.ravel()}, backend)
+        curve = {"value": self.values.ravel(), "loglik": self.loglik.ravel()}
+        return tables.frame(tables.keyed(self._keys, curve), backend)
 
     def plot(self, ax: Any = None) -> Any:
         drop = np.expand_dims(self.maximum, -1) - self.loglik
@@ -134,6 +136,7 @@ def profile(state: State, target: Target, level: float, points: int, values: Any
     return Profile(
         name=names[0],
         level=level,
+        _keys=state.key_columns,
         params=schema.unflatten(state.shown(curve.values)),
         better=schema.unflatten(state.shown(rise.values)) if rise.amount.any() else None,
         **{name: state.shown(field) for name, field in by_dataset.items()},
@@ -230,6 +233,8 @@ def _reported(state: State, boundary: Boundary) -> Boundary:
             f"The profile found a better maximum{which} {rise.amount[higher[0]]:.4g} higher, at {values}. The fit is "
             "at a local maximum, so the limits are NaN. Fit again with that start=, or with restarts=."
         )
+    elif (boundary.reach == Reach.IRREGULAR).any():
+        warn(_IRREGULAR)
     elif failed.any():
         which = f" on {counted(int(failed.sum()), 'dataset')}" * state.many
         warn(f"Some refits along the profile failed{which}, so a limit is NaN.")
@@ -239,6 +244,8 @@ def _reported(state: State, boundary: Boundary) -> Boundary:
 def _describe(ends: np.ndarray, reach: np.ndarray, rise: float) -> str:
     if rise:
         return f"The profile found a better maximum, {rise:.4g} higher. Fit again with start=profile.better."
+    if (reach == Reach.IRREGULAR).any():
+        return _IRREGULAR
     sentences = []
     for side, end, kind in zip(("lower", "upper"), ends, reach, strict=True):
         if kind == Reach.FAILED:

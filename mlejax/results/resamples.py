@@ -11,12 +11,11 @@ from mlejax.inference.resampling import Refits
 from mlejax.inference.wald import wald_interval
 from mlejax.likelihood.quantities import Quantity, trace_quantity
 from mlejax.parameters.schema import Schema
+from mlejax.record import on_the_support
 from mlejax.results import plots, tables
 from mlejax.results.fields import STATUSES
-from mlejax.results.state import State, warn
+from mlejax.results.state import State, quietly, warn
 from mlejax.status import Ending
-
-quietly = np.errstate(all="ignore")
 
 
 class _Refitted(tables.Summarised):
@@ -135,13 +134,20 @@ class Bootstrap(_Refitted):
         if method not in ("percentile", "bca"):
             raise ValueError(f'method must be "percentile" or "bca", not {method!r}.')
         if method == "bca":
-            return bca_interval(self._replicates, self._estimate, self._influence, level)
-        return percentile_interval(self._replicates, level)
+            lower, upper = bca_interval(self._replicates, self._estimate, self._influence, level)
+        else:
+            lower, upper = percentile_interval(self._replicates, level)
+        record = self._state.record
+        if (irregular := on_the_support(record.schema, record.estimates, record.limits).any(1, keepdims=True)).any():
+            warn(
+                "The bootstrap's limits are NaN where an estimate is on an edge of the support, since they fail there."
+            )
+        return np.where(irregular, np.nan, lower), np.where(irregular, np.nan, upper)
 
     def _columns(self, level: float, method: str) -> dict[str, Any]:
         lower, upper = self._limits(level, method)
         numbers = {"estimate": self._estimate, "stderr": spread(self._replicates), "lower": lower, "upper": upper}
-        return tables.long_columns(self._state.many, self.names, numbers)
+        return tables.long_columns(self._state.key_columns, self.names, numbers)
 
     def _tree(self, flat: np.ndarray) -> Any:
         return self._schema.unflatten(self._state.shown(flat))
@@ -191,4 +197,4 @@ class Calibration(_Refitted):
         return plots.coverage(names, coverage, self.level, self.n, ax)
 
     def _columns(self) -> dict[str, Any]:
-        return tables.long_columns(self._state.many, self._state.record.schema.names, self._figures)
+        return tables.long_columns(self._state.key_columns, self._state.record.schema.names, self._figures)

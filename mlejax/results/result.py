@@ -9,9 +9,9 @@ import numpy as np
 
 from mlejax.covariances import Cluster
 from mlejax.inference import resampling
-from mlejax.inference.covariance import ready_for, with_covariance
-from mlejax.inference.hypotheses import wald
+from mlejax.inference.covariance import clustered, ready_for, with_covariance
 from mlejax.inference.unobserved import class_probabilities, group_effects
+from mlejax.inference.wald import wald_test
 from mlejax.likelihood.quantities import element
 from mlejax.results import profiles, storage
 from mlejax.results.derived import Derived
@@ -19,9 +19,7 @@ from mlejax.results.fields import Fields
 from mlejax.results.hypotheses import HypothesisTest
 from mlejax.results.profiles import Contour, Profile, Surface, Target
 from mlejax.results.resamples import Bootstrap, Calibration
-from mlejax.results.state import State
-
-quietly = np.errstate(all="ignore")
+from mlejax.results.state import quietly
 
 
 class Result(Fields):
@@ -32,11 +30,11 @@ class Result(Fields):
         record, fitted = with_covariance(self._record, fitted.on(ready_for(fitted.problem, kind)), kind)
         if record.notes and not self._state.many:
             raise ValueError(record.notes[0])
-        return self._in_state(State(record, fitted, self._state.many))
+        return type(self)(self._state._replace(record=record, fitted=fitted))
 
     @quietly
     def confint(self, level: float = 0.95, method: str = "wald", names: Any = None) -> tuple[Any, Any]:
-        """Lower and upper confidence limits, each shaped like `params`. They respect the constraints.
+        """Lower and upper confidence limits, each shaped like `params`. They respect the parameters' limits.
 
         Args:
             level: The confidence level.
@@ -67,11 +65,14 @@ class Result(Fields):
         if not callable(g):
             nulls = g if isinstance(g, Mapping) else dict.fromkeys([g] if isinstance(g, str) else g, 0.0)
             chosen = [self._record.schema.positions(name, "wald_test") for name in nulls]
-            values = np.concatenate([np.resize(v, len(each)) for v, each in zip(nulls.values(), chosen, strict=True)])
+            pairs = list(zip(map(np.ravel, nulls.values()), map(len, chosen), strict=True))
+            if any(value.size not in (1, size) for value, size in pairs):
+                raise ValueError("wald_test needs one value for each name, or one for each of its elements.")
+            values = np.concatenate([np.broadcast_to(*pair) for pair in pairs])
             return self.wald_test(lambda params: element(params, np.concatenate(chosen)) - jnp.asarray(values, float))
         if self._record.estimates.cov is None:
             raise ValueError('A Wald test needs a covariance. Use with_cov("observed") first.')
-        return HypothesisTest.of("Wald", wald(self._record, Derived(self._state, g)._linearised), self._state)
+        return HypothesisTest.of("Wald", wald_test(self._record, Derived(self._state, g)._linearised), self._state)
 
     @quietly
     def profile(self, name: Target, level: float = 0.95, points: int = 41, values: Any = None) -> Profile:
@@ -103,7 +104,7 @@ class Result(Fields):
         """
         fitted = self._state.at_supremum("The bootstrap")
         if isinstance(kind, Cluster):
-            fitted, kind = fitted.on(ready_for(fitted.problem, kind)), "clusters"
+            fitted, kind = fitted.on(clustered(fitted.problem, kind)), "clusters"
         kind = kind or resampling.default_kind(fitted)
         return Bootstrap.of(self._state, kind, resampling.bootstrap(fitted, n, kind, seed))
 
@@ -126,7 +127,7 @@ class Result(Fields):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result, without its model and data, for `ml.load`. The file is replaced whole or not at all."""
-        storage.write(path, self._record, self._state.many, vars(self).get("_keys"))
+        storage.write(path, self._record, self._state.many, self._state.keys)
 
     @quietly
     def attach(self, model: Any, data: Any, **options: Any) -> Self:
@@ -134,4 +135,4 @@ class Result(Fields):
 
         `options` are those of the fit that describe the data, such as `by`, `weights` and `shared`.
         """
-        return self._in_state(self._state._replace(fitted=model._restore(self._state, data, **options)))
+        return type(self)(self._state._replace(fitted=model._restore(self._state, data, **options)))

@@ -12,13 +12,35 @@ from mlejax.inference.fitted import Fitted
 from mlejax.record import Record
 from mlejax.status import FitWarning
 
+quietly = np.errstate(all="ignore")
+
 
 class State(NamedTuple):
-    """`fitted` is None for a result that was loaded or unpickled. `many` says that it is a batch."""
+    """`fitted` is None for a result that was loaded or unpickled. `many` says that it is a batch.
+
+    `keys` are the columns that label the datasets, if there are any.
+    """
 
     record: Record
     fitted: Fitted | None
     many: bool
+    keys: dict[str, np.ndarray] | None = None
+
+    @property
+    def key_columns(self) -> dict[str, np.ndarray]:
+        """There are none for one fit."""
+        return self.keys or ({"dataset": np.arange(len(self.record.nobs))} if self.many else {})
+
+    @property
+    def labels(self) -> np.ndarray:
+        columns = list(self.key_columns.values())
+        if len(columns) == 1:
+            return columns[0].view()
+        return np.fromiter(zip(*(column.tolist() for column in columns), strict=True), object)
+
+    def chosen(self, datasets: np.ndarray, many: bool) -> "State":
+        keys = {name: column[datasets] for name, column in self.key_columns.items()} if many else None
+        return State(self.record.chosen(datasets), None if self.fitted is None else self.fitted[datasets], many, keys)
 
     def shown(self, by_dataset: np.ndarray) -> Any:
         """For one fit, without the axis over the datasets."""
@@ -41,7 +63,7 @@ class State(NamedTuple):
         return self.with_data(what)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return State, (self.record, None, self.many)
+        return State, (self.record, None, self.many, self.keys)
 
 
 def warn(message: str) -> None:

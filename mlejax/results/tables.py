@@ -12,6 +12,7 @@ from mlejax.status import STATUS_OF, Ending, Status
 from mlejax.wording import counted
 
 _MOST_ROWS = 200
+Keys = Mapping[str, np.ndarray]
 
 
 class Summary(str):
@@ -57,14 +58,20 @@ def table(lines: Sequence[str], columns: Mapping[str, Any]) -> Summary:
     """The first column labels the rows."""
     shown = zip(*(column[:_MOST_ROWS] for column in columns.values()), strict=True)
     rows = [[f"{cell:.6g}" if isinstance(cell, float) else str(cell) for cell in row] for row in shown]
-    return _summary(lines, ["", *list(columns)[1:]], rows, len(next(iter(columns.values()))))
+    return _summary(lines, list(columns), rows, len(next(iter(columns.values()))))
 
 
-def long_columns(many: bool, names: Sequence[str], columns: Mapping[str, np.ndarray]) -> dict[str, Any]:
+def long_columns(keys: Keys, names: Sequence[str], columns: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """Arrays of shape [datasets, names] as columns with a row for each pair, or for each name of a single fit."""
     count = len(next(iter(columns.values())))
-    keys = {"dataset": np.repeat(np.arange(count), len(names))} if many else {}
-    return keys | {"name": list(names) * count} | {title: np.ravel(column) for title, column in columns.items()}
+    return keyed(keys, {"name": list(names) * count} | {title: np.ravel(column) for title, column in columns.items()})
+
+
+def keyed(keys: Keys, columns: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns, which have equally many rows for each dataset, after the keys of those."""
+    rows = len(next(iter(columns.values())))
+    repeated = [(name, np.repeat(key, rows // max(len(key), 1))) for name, key in keys.items()]
+    return distinct([*repeated, *columns.items()])
 
 
 def batch_summary(endings: np.ndarray, names: Sequence[str], values: np.ndarray, stderr: np.ndarray) -> Summary:

@@ -14,10 +14,10 @@ class CrossValidation(tables.Summarised):
     """Each figure has an entry for each of `penalties`.
 
     Attributes:
-        loglik: The held-out log-likelihood, summed over the folds. NaN if the fit to any fold did not converge.
+        loglik: The held-out log-likelihood, summed over the folds. NaN if any fold has no single supremum.
         stderr: Its standard error, from the spread of the folds.
         by_fold: Its parts, with a column for each fold.
-        folds: The fold of each row that was used.
+        folds: The fold of each row that was used, or of each observation that a count stands for.
         best_index: The position of the penalty with the highest `loglik`, which is `best_penalty`.
         best: The fit to all the data with that penalty.
     """

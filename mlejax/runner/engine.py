@@ -98,7 +98,8 @@ class Engine:
         density = self.job.objective.density
         if density.guarded in (None, self.job.objective.graph):
             return None
-        return self._with(Objective(density, self.layout, density.guarded or density.graph, FORWARD))
+        engine = self._with(Objective(density, self.layout, density.guarded or density.graph, FORWARD))
+        return replace(engine, addends=tuple(each._replace(term=each.term.with_guards()) for each in self.addends))
 
     def _with(self, objective: Objective) -> "Engine":
         plan = self.job.plan._replace(tile=min(self.job.plan.tile, 8))
