@@ -32,23 +32,24 @@ for (fitter in list(glmmTMB::glmmTMB, lme4::glmer)) {
 """
 
 
-def simulate(family):
-    rng, group = np.random.default_rng(0), np.repeat(np.arange(GROUPS), ROWS)
+def simulate(family, groups=GROUPS):
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(groups), ROWS)
     a, b = rng.normal(size=(2, len(group)))
-    eta = 0.3 + 0.4 * a - 0.2 * b + rng.normal(0, 0.7, GROUPS)[group]
+    eta = 0.3 + 0.4 * a - 0.2 * b + rng.normal(0, 0.7, groups)[group]
     y = rng.poisson(np.exp(eta)) if family == "poisson" else rng.binomial(TRIALS, 1 / (1 + np.exp(-eta)))
     return pd.DataFrame({"y": y, "trials": TRIALS, "a": a, "b": b, "group": group})
 
 
-def by_mlejax(family):
+def model_of(family):
     def logpdf(p, u, row):
         return LOGPDFS[family](p["beta"] @ jnp.array([1, row["a"], row["b"]]) + u, row)
 
     params = {"beta": np.zeros(3), "sd": ml.positive(1.0)}
-    model, table = (
-        ml.Model.mixed(logpdf, params, 0.0, lambda p, u: stats.norm.logpdf(u, 0, p["sd"]), "group"),
-        simulate(family),
-    )
+    return ml.Model.mixed(logpdf, params, 0.0, lambda p, u: stats.norm.logpdf(u, 0, p["sd"]), "group")
+
+
+def by_mlejax(family):
+    model, table = model_of(family), simulate(family)
     _, first = timed(lambda: model.fit(table))
     return *timed(lambda: model.fit(table), repeats=3), first
 

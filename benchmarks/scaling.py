@@ -1,5 +1,6 @@
-"""How time and memory grow with the batch, and what a few troubled datasets cost the rest."""
+"""How time and memory grow with the work, and what a few troubled datasets cost the rest."""
 
+from functools import partial
 from unittest import mock
 
 import jax
@@ -7,20 +8,46 @@ import numpy as np
 from jax.scipy import stats
 
 import mlejax as ml
+from benchmarks import large, mixed
 from benchmarks.tools import in_fresh_process, peak_megabytes, print_header, print_row, timed
 from benchmarks.workloads import TUNED
 from mlejax.runner import attempts
 from mlejax.verdicts.findings import as_solved
 
 
-def many_gammas(count):
+def many_gammas(times):
     params = {"shape": ml.positive(1.0), "scale": ml.positive(1.0)}
     model = ml.Model(lambda p, x: stats.gamma.logpdf(x, p["shape"], scale=p["scale"]), params)
-    xs, before = np.random.default_rng(0).gamma(3, 2, (count, 50)), peak_megabytes()
-    model.fit_many(xs[:100_000])
-    converged, seconds = timed(lambda: model.fit_many(xs).converged.all(), repeats=3)
-    assert converged
-    return seconds, peak_megabytes() - before
+    return partial(model.fit_many, np.random.default_rng(0).gamma(3, 2, (100_000 * times, 50)))
+
+
+def repeated(make, times):
+    workload = make(np.random.default_rng(0))
+    return workload._replace(data=jax.tree.map(lambda array: np.concatenate([array] * times), workload.data)).fit_many
+
+
+def one_logit(times):
+    x, y = large.simulate("logistic", 1_000_000 * times, 20)
+    return partial(ml.Model(large.LOGPDFS["logistic"], {"beta": np.zeros(20)}).fit, {"x": x, "y": y})
+
+
+def one_mixed_model(times):
+    return partial(mixed.model_of("poisson").fit, mixed.simulate("poisson", mixed.GROUPS * times))
+
+
+GROWING = {
+    "100,000 gamma fits of 50 rows": many_gammas,
+    **{f"The {make.__name__} batch": partial(repeated, make) for make in TUNED[1:]},
+    "Logistic regression, 1,000,000 x 20": one_logit,
+    "Poisson mixed model, 10,000 groups": one_mixed_model,
+}
+
+
+def at_size(title, times):
+    """The warm seconds, and the peak memory of the process with its data."""
+    fit = GROWING[title](times)
+    assert np.mean(fit().converged) > 0.99
+    return timed(fit, repeats=3)[1], peak_megabytes()
 
 
 def separated_logits():
@@ -46,13 +73,15 @@ def cost_of_verdicts(make):
 
 
 if __name__ == "__main__":
-    print_header("Scaling", "Work", "Seconds", "Ratio", "Peak memory beyond the data")
-    (base, base_memory), (seconds, memory) = (in_fresh_process(many_gammas, count) for count in (100_000, 1_000_000))
-    print_row("100,000 gamma fits of 50 rows", f"{base:.2f}", "", f"{base_memory:.0f} MB")
-    print_row("1,000,000 of them", f"{seconds:.2f}", f"{seconds / base:.1f}", f"{memory:.0f} MB")
+    print_header("Ten times the size", "Work", "Seconds", "At 10x", "Ratio", "Peak MB", "At 10x")
+    for title in GROWING:
+        (base, base_memory), (seconds, memory) = (in_fresh_process(at_size, title, times) for times in (1, 10))
+        print_row(
+            title, f"{base:.2f}", f"{seconds:.2f}", f"{seconds / base:.1f}", f"{base_memory:.0f}", f"{memory:.0f}"
+        )
+    print_header("The cost of verdicts", "Work", "Seconds", "Ratio")
     clean, troubled = in_fresh_process(separated_logits)
-    print_row("10,000 logits of 50 rows", f"{clean:.3f}", "", "")
-    print_row("The same with ten separated", f"{troubled:.3f}", f"{troubled / clean:.2f}", "")
+    print_row("10,000 logits of 50 rows with ten separated, over none", f"{troubled:.3f}", f"{troubled / clean:.2f}")
     for make in TUNED:
         full, bare = in_fresh_process(cost_of_verdicts, make)
-        print_row(f"{make.__name__}, over the same without verdicts", f"{full:.3f}", f"{full / bare:.2f}", "")
+        print_row(f"{make.__name__}, over the same without verdicts", f"{full:.3f}", f"{full / bare:.2f}")

@@ -1,3 +1,4 @@
+import jax
 import lifelines
 import numpy as np
 import pandas as pd
@@ -51,6 +52,15 @@ def test_never_below_scipy_at_any_scale(rng, name):
     assert_allclose(model.tails.logcdf(params, points), law.logcdf(points), 1e-6, 1e-13)
     assert_allclose(model.tails.logsf(params, points), law.logsf(points), 1e-6, 1e-13)
     check_sample(fit)
+
+
+@pytest.mark.parametrize("mean", [0.01, 3, 90, 9000, 1e9])
+def test_poisson_draws_have_the_right_distribution(mean):
+    keys = jax.random.split(jax.random.key(0), 50_000)
+    draws = jax.vmap(ml.models.poisson().sample, (0, None, None))(keys, {"rate": 1.0 * mean}, 0)
+    points = st.poisson.ppf([0.001, 0.1, 0.5, 0.9, 0.999], mean)
+    shares = st.poisson.cdf(points, mean)
+    assert (np.abs((draws[:, None] <= points).mean(0) - shares) < 4 * np.sqrt(shares * (1 - shares) / 50_000)).all()
 
 
 def test_closed_forms(rng):

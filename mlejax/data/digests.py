@@ -8,17 +8,15 @@ import numpy as np
 from mlejax import trees
 from mlejax.data.datasets import Datasets, places
 
-_WIDTH = 1024
-_BYTES_AT_ONCE = 2**20
+_WIDTH = 1021
+"""A prime, so that no column of a matrix falls into a pattern whose changes cancel."""
+_BYTES_AT_ONCE = 8 * _WIDTH * 127
 
 
 def _mixed(numbers: np.ndarray) -> np.ndarray:
     """An odd 64-bit number for each, with no pattern to them."""
     bits = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     return (bits ^ bits >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9) | np.uint64(1)
-
-
-_FACTORS = _mixed(np.arange(_WIDTH))
 
 
 def fingerprint(datasets: Datasets, reads: Sequence[int]) -> bytes:
@@ -33,8 +31,8 @@ def fingerprint(datasets: Datasets, reads: Sequence[int]) -> bytes:
             raw = np.ascontiguousarray(values[span]).reshape(-1).view(np.uint8)
             whole = len(raw) - len(raw) % (8 * _WIDTH)
             words = raw[:whole].view(np.uint64).reshape(-1, _WIDTH)
-            # Products carry bits only upward, so the high half, with the sign and exponent, is folded down first.
-            digest.update(np.einsum("ij,j->i", words ^ words >> np.uint64(32), _FACTORS).tobytes())
+            for axis in (0, 1) if whole else ():
+                digest.update(words.sum(axis).tobytes())
             digest.update(raw[whole:].tobytes())
     return digest.digest()
 

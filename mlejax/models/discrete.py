@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import random
+from jax import lax, random
 from jax.scipy import special, stats
 
 import mlejax as ml
@@ -35,10 +35,21 @@ def negative_binomial_tails(mean: Any, size: Any, k: Any) -> tuple[jax.Array, ja
 
 
 def draw_poisson(key: Any, mean: Any) -> jax.Array:
-    """JAX's sampler works in float32, which is too coarse for a large mean. There a corrected normal is closer."""
-    z = random.normal(random.fold_in(key, 1))
-    large = jnp.round(mean + jnp.sqrt(mean) * z + (z**2 - 1) / 6).astype(int)
-    return jnp.where(mean > 1e4, large, random.poisson(key, jnp.minimum(mean, 1e4)))
+    """By inversion, from 8 standard deviations below the mean. JAX's sampler is slower, and works in float32.
+
+    For a large mean, a normal corrected for skewness is close enough.
+    """
+    u, rate = random.uniform(key), jnp.where(mean > 1e4, 1.0, mean)
+    first = jnp.floor(jnp.maximum(rate - 8 * jnp.sqrt(rate), 0))
+
+    def next_count(state: Any) -> Any:
+        k, chance, left = state
+        return k + 1, chance * rate / (k + 1), left - chance
+
+    start = first, stats.poisson.pmf(first, rate), u
+    k, _, _ = lax.while_loop(lambda s: (s[2] > s[1]) & ((s[0] < rate) | (s[1] > 1e-17)), next_count, start)
+    z = special.ndtri(u)
+    return jnp.where(mean > 1e4, jnp.round(mean + jnp.sqrt(mean) * z + (z**2 - 1) / 6), k).astype(int)
 
 
 def draw_negative_binomial(key: Any, mean: Any, size: Any) -> jax.Array:
