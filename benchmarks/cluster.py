@@ -8,7 +8,7 @@ from distributed import Client, LocalCluster
 import mlejax as ml
 from benchmarks.tools import print_header, print_row, timed
 
-DATASETS, ROWS = 36_000, 300
+DATASETS, ROWS = 56_000, 300
 
 
 def on_cluster(workers, xs):

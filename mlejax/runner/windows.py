@@ -29,10 +29,8 @@ class Window:
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     # NumPy asks for huge pages from 4 MiB up, and faulting small ones in takes longer than filling them.
-    alignment, spare = (
-        (_HUGE_PAGE, max(_HUGE_PAGE, 2 * _HUGE_PAGE - size)) if size >= _HUGE_PAGE // 4 else (_ALIGNMENT, _ALIGNMENT)
-    )
-    memory = np.zeros(size + spare, np.uint8)
+    alignment = _HUGE_PAGE if size >= _HUGE_PAGE else _ALIGNMENT
+    memory = np.zeros(size + alignment, np.uint8)
     skip = -memory.ctypes.data % alignment
     return memory[skip : skip + size].view(dtype).reshape(shape)
 
