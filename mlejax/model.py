@@ -1,6 +1,7 @@
 """`Model`, the way in to all that mlejax does."""
 
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from mlejax.data.reading import Collection, Extras, read_many, read_one
 from mlejax.estimating import estimate
 from mlejax.fitting import evaluate_at, fit_problem
 from mlejax.inference.covariance import ready_for, with_covariance
-from mlejax.inference.fitted import Fitted
+from mlejax.inference.fitted import Fitted, fingerprints
 from mlejax.inference.folds import assign_folds, held_out, with_rows_repeated
 from mlejax.inference.restoring import options_of, restore, unfitted
 from mlejax.likelihood.rewrites.account import describe_rewrites
@@ -335,6 +336,10 @@ class Model:
 
 def _fitted(problem: Problem, options: Options, many: bool, executor: Any = None) -> State:
     problem = ready_for(problem, options.cov)
-    solution = fit_problem(problem, options, many, executor)
-    record, fitted = with_covariance(solution.record, Fitted.of(problem, options, solution), options.cov)
+    with ThreadPoolExecutor(1) as pool:
+        # The digest of the data is made while the solver leaves a core idle.
+        prints = pool.submit(fingerprints, problem)
+        solution = fit_problem(problem, options, many, executor)
+    fitted = Fitted.of(problem, options, solution, prints.result())
+    record, fitted = with_covariance(solution.record, fitted, options.cov)
     return State(record, fitted, many, problem.collection.keys if problem.collection else None)

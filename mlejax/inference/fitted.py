@@ -41,9 +41,10 @@ class Fitted:
     estimates: Estimates
 
     @classmethod
-    def of(cls, problem: Problem, options: Options, solution: Solution) -> "Fitted":
-        record, point, value = solution
-        return cls(problem, options, _fingerprints(problem), np.arange(len(point)), point, value, record.estimates)
+    def of(cls, problem: Problem, options: Options, solution: Solution, prints: Any = None) -> "Fitted":
+        """`prints` are the problem's `fingerprints`, if they are at hand."""
+        (record, point, value), prints = solution, prints or fingerprints(problem)
+        return cls(problem, options, prints, np.arange(len(point)), point, value, record.estimates)
 
     def __len__(self) -> int:
         return len(self.members)
@@ -81,7 +82,7 @@ class Fitted:
         return replace(self, problem=problem)
 
     def unchanged(self) -> "Fitted":
-        if _fingerprints(self.problem) != self.fingerprints:
+        if fingerprints(self.problem) != self.fingerprints:
             raise ValueError("The data have been changed since this fit, which kept no copy of them. Fit again.")
         return self
 
@@ -173,5 +174,5 @@ def square_root(covariances: np.ndarray) -> np.ndarray:
     return deviations[:, :, None] * vectors * sizes[:, None, :]
 
 
-def _fingerprints(problem: Problem) -> tuple[bytes, ...]:
+def fingerprints(problem: Problem) -> tuple[bytes, ...]:
     return tuple(fingerprint(part.datasets, part.traced.reads) for part in problem.parts)
