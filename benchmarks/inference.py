@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 
 import numba
 import numpy as np
@@ -82,6 +83,7 @@ def bootstrap():
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore")
     print_header("Inference, in warm seconds", "Work", "mlejax", "Peer", "x peer", "Limits that agree", "First call")
     profiles(workloads.gamma, gamma_cost, [workloads.POSITIVE] * 2)
     profiles(workloads.student_t, student_t_cost, [workloads.POSITIVE, workloads.FREE, workloads.POSITIVE])
