@@ -63,7 +63,7 @@ def likelihood_ratio(
 def _kind_of_null(
     records: tuple[Record, Record], fitted: tuple[Fitted | None, Fitted | None], df: np.ndarray, result: Outcomes
 ) -> tuple[np.ndarray, str]:
-    """It marks the datasets where that is `doubted`, and also gives the reason."""
+    """The kinds, and the reason for any doubt. It marks those datasets as `doubted` in the result."""
     (restricted, full), (null, alternative), wanted = records, fitted, ~result.refused
     if restricted.recipe.effect != full.recipe.effect:
         # The null is that the variances of the added effects are 0.
@@ -96,12 +96,11 @@ def _by_bootstrap(result: Outcomes, restricted: Fitted, full: Fitted, count: int
     for outer, nulls in restricted.sites(~result.refused):
         simulation = Simulation.of(nulls, "A bootstrap test")
         for inner, site in full[outer].sites():
+            read = {site.part.datasets.sources[i].column.name for i in site.part.traced.reads}
             for owner, number in replicates(site, range(count)):
                 null, each, where = nulls[inner[owner]], site[owner], outer[inner[owner]]
                 columns = simulation.columns(null, null.values, number, seed)
-                if unread := columns.keys() - {
-                    site.part.datasets.sources[i].column.name for i in site.part.traced.reads
-                }:
+                if unread := columns.keys() - read:
                     raise ValueError(f"The restricted model draws {unread.pop()!r}, which the full one does not read.")
                 low = _refitted(null, columns, null.resumed(), None)
                 high = _refitted(each, columns, each.resumed(), site.options.restarts)
