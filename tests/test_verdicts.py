@@ -251,6 +251,17 @@ class TestDivergence:
         fit = fit_with_status("DIVERGED", model, (y, group))
         assert_allclose(fit.stderr["mu"], [y[:40].std() / np.sqrt(40), np.nan], rtol=1e-5)
 
+    def test_a_class_without_weight_has_no_spread(self, rng):
+        x = np.concatenate([rng.normal(55, 6, 100), rng.normal(80, 6, 100)])
+        means = np.cumsum([rng.uniform(-100, 100, 500), np.exp(rng.uniform(-7, 7, 500))], axis=0).T
+        share = 1 / (1 + np.exp(-rng.uniform(-7, 11, 500)))
+        start = {"means": means, "sds": np.exp(rng.uniform(-5, 11, (500, 2))), "weights": np.c_[share, 1 - share]}
+        with pytest.warns(ml.FitWarning):
+            fits = models.mixture.fit_many(np.tile(x, (500, 1)), start=start, restarts=1)
+        empty = fits.params["weights"].min(1) < 1e-8
+        assert empty.sum() > 20
+        assert not fits.converged[empty].any()
+
     def test_spikes_of_a_mixture_are_passed_over(self, rng):
         x = np.concatenate([rng.normal(0, 1, 100), rng.normal(5, 1, 100), [12.0]])
         fit = models.mixture.fit(x, restarts=64)

@@ -5,10 +5,11 @@ import numpy as np
 from mlejax import trees
 from mlejax.solvers.base import Outcome
 from mlejax.solvers.newton import DRIFT_FLOOR
-from mlejax.status import Ending
+from mlejax.status import Ending, Verdict
 from mlejax.verdicts.edges import is_at_an_edge, judge_edges
 from mlejax.verdicts.examination import Examination, examine
 from mlejax.verdicts.findings import Findings, Runs, as_solved, disbelieve, is_drift, is_open
+from mlejax.verdicts.level import without_effect
 
 _ROUNDS = 10
 
@@ -54,6 +55,11 @@ def _settle(runs: Runs, findings: Findings, starts: np.ndarray, max_steps: int) 
     sharper = (findings.ending == drifts.ending) & (agrees | (findings.noise <= np.maximum(100 * drifts.noise, 1e-9)))
     overturned = sharper | (findings.ending != Ending.ROUNDING) & (confirmed | is_higher)
     restored = is_drift(drifts) & ~overturned
+    # The bound that it led to may have cut other parameters off, and those only seemed to have bounds of their own.
+    suspects = runs.layout.coordinates_behind(drifts.on_limit)
+    suspects &= (restored & (drifts.ending == Ending.BOUNDARY) & (suspects.sum(1) > 1))[:, None]
+    idle = without_effect(runs, findings, suspects) & drifts.on_limit
+    drifts.verdicts[idle], drifts.on_limit[idle], drifts.ending[idle.any(1)] = Verdict.UNIDENTIFIED, False, Ending.FLAT
     trees.put(findings, restored, trees.take(drifts, restored))
 
     # Zigzagging along a kink can use up any number of steps, but a small budget is the user's wish to stop.

@@ -14,6 +14,8 @@ from mlejax.verdicts.findings import Findings, Runs, elements_moved_by, ending_o
 _UNSETTLED = 0.2
 _GROWING = 0.6
 _INVOLVED = 1e-7
+_NO_CHANGE = 1e-6
+_LEAPS = np.array([-1.0, -0.5, 0.25, 2.0])
 
 
 def judge_level(
@@ -59,8 +61,12 @@ def judge_level(
     closing_in &= near
     at_bound |= overlooked & closing_in
     diverging |= overlooked & ~closing_in.any(1, keepdims=True)
+    loose = sides != 0
+    idle = without_effect(runs, found, loose & (at_bound.any(1) & (loose.sum(1) > 1))[:, None])
+    at_bound &= ~idle
     unidentified = (
         in_flat
+        | idle
         | elements_moved_by(runs, points, sides == 2) & ~at_bound.any(1, keepdims=True)
         | (np.abs(growth) > _UNSETTLED)
     )
@@ -81,3 +87,21 @@ def judge_level(
         on_limit=verdicts == Verdict.AT_BOUND,
         ridge=np.where(np.abs(first_flat) > _INVOLVED, first_flat * unit, 0.0),
     )
+
+
+def without_effect(runs: Runs, found: Findings, suspects: np.ndarray) -> np.ndarray:
+    """The elements that a bound has cut off from the likelihood, such as the spread of a class whose weight is 0.
+
+    Their information is tiny but may not look flat, so each suspect coordinate is tried alone at very different values.
+    """
+    run, coordinate = np.nonzero(suspects)
+    if not run.size:
+        return np.zeros(found.verdicts.shape, bool)
+    reach = np.maximum(np.abs(found.point), 40 * runs.layout.logarithmic)[run, coordinate]
+    trials, matters = np.repeat(found.point[run, None], len(_LEAPS), axis=1), ~suspects
+    trials[np.arange(len(run)), :, coordinate] = reach[:, None] * _LEAPS
+    values = runs[run.repeat(len(_LEAPS))].values(trials.reshape(-1, trials.shape[2])).reshape(len(run), -1)
+    matters[run, coordinate] = (reach == 0) | ~(np.abs(values - found.value[run, None]) < _NO_CHANGE).all(1)
+    # An element that is the same whatever such a coordinate does, as a probability of 0 is, keeps its verdict.
+    beside = elements_moved_by(runs, found.point, matters)
+    return elements_moved_by(runs, found.point, ~matters) & ~beside
