@@ -46,7 +46,8 @@ GROWING = {
 def at_size(title, times):
     """The warm seconds, and the peak memory of the process with its data."""
     fit = GROWING[title](times)
-    assert np.mean(fit().converged) > 0.99
+    # Some Student-t samples have no finite maximum in df.
+    assert np.mean(fit().converged) >= (0.99 if "student_t" in title else 1)
     return timed(fit, repeats=3)[1], peak_megabytes()
 
 

@@ -113,8 +113,7 @@ class Record(NamedTuple):
 
 def on_the_support(schema: Schema, estimates: Estimates, limits: np.ndarray) -> np.ndarray:
     """The estimates that are on an edge of the support, where neither a chi-square nor the bootstrap holds."""
-    simple = np.repeat([leaf.kind == "interval" for leaf in schema.leaves], [s.stop - s.start for s in schema.spans])
-    return (estimates.verdicts == Verdict.AT_BOUND) & (estimates.values[:, None] != limits).all(1) & simple
+    return (estimates.verdicts == Verdict.AT_BOUND) & (estimates.values[:, None] != limits).all(1) & schema.separate
 
 
 def invalid_estimates(count: int, layout: Layout, with_cov: bool) -> Estimates:

@@ -177,6 +177,11 @@ class Datasets:
         lengths = self.lengths[members]
         return self.rows(np.repeat(self.offsets[members], lengths) + places(lengths))
 
+    def rows_as_counted(self, members: np.ndarray) -> np.ndarray:
+        """As `rows_of_all`, with each row repeated as often as it counts."""
+        rows = self.rows_of_all(members)
+        return rows if self.weights is None else np.repeat(rows, self.weights.take(members, rows).astype(int))
+
     def rebuilt(self, members: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> "Datasets":
         """New datasets, with the constants of `members` and so many each of `rows`. Columns are copied when read."""
 

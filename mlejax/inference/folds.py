@@ -27,8 +27,8 @@ def with_rows_repeated(problem: Problem, folds: int) -> Problem:
     if not part.datasets.has_counts:
         return problem
     limits.check_results("The folds", folds * int(part.nobs[0]))
-    rows = np.repeat(part.datasets.rows_of(0), part.datasets.weights_in_use().astype(int))
-    datasets = replace(part.datasets, weights=None).reordered(np.zeros(1, int), rows, part.nobs)
+    rows = part.datasets.rows_as_counted(part.members)
+    datasets = replace(part.datasets, weights=None).reordered(part.members, rows, part.nobs)
     return problem._replace(parts=[part._replace(datasets=datasets)])
 
 

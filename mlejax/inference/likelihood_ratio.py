@@ -76,7 +76,8 @@ def _kind_of_null(
     if alternative is None:
         result.doubted[:] = not only_grows(restricted.schema, full.schema)
     else:
-        result.doubted[:] = (named == Null.INTERIOR) & ~holds_by_names(restricted, alternative, wanted)
+        inside = named == Null.INTERIOR
+        result.doubted[:] = inside & ~holds_by_names(restricted, alternative, wanted & inside)
     return named, _ASSUMED
 
 

@@ -64,10 +64,7 @@ def by_names(restricted: Record, schema: Schema, limits: np.ndarray, fixed: np.n
     known, lo, hi = twin >= 0, limits[:, 0], limits[:, 1]
     values = np.where(known, estimates.values[:, twin], np.nan)
     on_limit = known & ~fixed & estimates.fixed[:, twin] & ((values == lo) | (values == hi))
-    constrained = np.repeat(
-        [leaf.kind != "interval" for leaf in schema.leaves], [s.stop - s.start for s in schema.spans]
-    )
-    doubtful = (~known & ~fixed & (constrained | np.isfinite(lo) | np.isfinite(hi))).any(1)
+    doubtful = (~known & ~fixed & (~schema.separate | np.isfinite(lo) | np.isfinite(hi))).any(1)
     null = np.select(
         [doubtful, on_limit.sum(1) > 1, on_limit.any(1)],
         [Null.UNCONFIRMED, Null.IRREGULAR, Null.ONE_BOUND],

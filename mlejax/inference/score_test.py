@@ -23,8 +23,8 @@ def by_score(record: Record, restricted: Fitted, full: Fitted) -> Outcomes:
     estimates, count = record.estimates, len(full)
     require_same_points(record.recipe.points, full.problem.definition.quadrature[1])
     embedding = by_names(record, full.layout.schema, full.problem.starts.limits, full.estimates.fixed)
-    unheld = (embedding.null == Null.INTERIOR) & ~holds_by_names(record, full, estimates.reached)
-    embedding.null[unheld] = Null.UNCONFIRMED
+    inside = embedding.null == Null.INTERIOR
+    embedding.null[inside & ~holds_by_names(record, full, estimates.reached & inside)] = Null.UNCONFIRMED
     if can_embed(restricted) and can_embed(full):
         unknown = estimates.reached & ((embedding.null == Null.UNCONFIRMED) | np.isnan(embedding.values).any(1))
         trees.put(embedding, unknown, trees.take(embed(restricted, full, unknown), unknown))

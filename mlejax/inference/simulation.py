@@ -60,9 +60,7 @@ class Simulation(NamedTuple):
 def expanded(site: Site) -> Datasets:
     """The members' datasets, with each row repeated as often as it counts."""
     datasets, members = site.part.datasets, site.dataset
-    rows = datasets.rows_of_all(members)
-    if datasets.weights is not None:
-        rows = np.repeat(rows, datasets.weights.take(members, rows).astype(int))
+    rows = datasets.rows_as_counted(members)
     return replace(datasets, weights=None).rebuilt(members, rows, datasets.observations()[members])
 
 

@@ -56,6 +56,11 @@ class Schema:
         return self.spans[-1].stop
 
     @cached_property
+    def separate(self) -> np.ndarray:
+        """Whether each element has limits of its own at most, and no constraint that it shares with others."""
+        return np.repeat([leaf.kind == "interval" for leaf in self.leaves], [s.stop - s.start for s in self.spans])
+
+    @cached_property
     def twins(self) -> np.ndarray:
         """For each element, its mirror image in a symmetric matrix, or else itself."""
         own = [
