@@ -24,12 +24,13 @@ _OPTIONS: dict[str, Any] = {
 _NAMES = """
     add add_any sub mul div neg abs sign max min clamp floor ceil round rem square integer_pow pow sqrt rsqrt
     exp exp2 expm1 log log1p logistic sin cos tan asin acos atan atan2 sinh cosh tanh erf erfc lgamma digamma polygamma
+    log2 cbrt asinh acosh atanh sinpi cospi one_minus_square polynomial bessel_i0e bessel_i1e shift_right_arithmetic
     eq ne lt le gt ge and or xor not is_finite select_n shift_left shift_right_logical
     convert_element_type bitcast_convert_type stop_gradient copy iota empty empty2
     broadcast_in_dim reshape squeeze transpose rev slice split concatenate stack unstack pad
     dynamic_slice dynamic_update_slice gather dot_general
     reduce reduce_sum reduce_prod reduce_max reduce_min reduce_and reduce_or argmax argmin cumsum
-    jit closed_call custom_jvp_call custom_vmap_call cond while scan
+    jit closed_call eval_jaxpr custom_jvp_call custom_vmap_call cond while scan
 """
 PRIMITIVES = frozenset(_NAMES.split())
 _DTYPES = (np.float64, np.int64, np.int32, np.bool_)
@@ -42,7 +43,7 @@ def compile_whole(function: Callable[..., Any], args: Any, options: dict[str, An
     if jax.default_backend() != "cpu" or jax.__version_info__ >= _FIRST_UNTESTED_JAX:
         return None
     jaxpr, shapes = jax.make_jaxpr(lambda *arrays: function(*arrays), return_shape=True)(*args)
-    if not all(map(_is_supported, _equations(jaxpr.jaxpr))):
+    if not all(map(_is_supported, _equations(jaxpr))):
         return None
 
     def outer(*arrays: Any) -> Any:

@@ -2,8 +2,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.scipy import special, stats
 from numpy.testing import assert_allclose, assert_array_equal
 
+from mlejax.likelihood.corrections import corrected
+from mlejax.likelihood.graph import trace
 from mlejax.one_kernel import compile_whole
 from mlejax.runner.windows import blocks_at, window_on
 from tests import models
@@ -26,6 +29,22 @@ class TestOneKernel:
             return jax.lax.cond(x[0] > -100, lambda: jnp.exp(x) * table, lambda: x)
 
         assert_allclose(compile_whole(function, (x,), {})(x), np.exp(x) * table, rtol=1e-14)
+
+    @pytest.mark.parametrize(
+        "function",
+        [
+            lambda x: stats.t.logpdf(0.3, x),
+            lambda x: stats.beta.logpdf(0.3, x, 2.0) + stats.nbinom.logpmf(3, x, 0.4),
+            lambda x: stats.norm.logcdf(x) + stats.norm.cdf(x) + special.i0e(x) + special.gamma(x),
+            lambda x: jnp.tanh(x) + jnp.arcsin(x) + jnp.arctanh(x) + jnp.arcsinh(x) + jnp.arccosh(1 + x),
+            lambda x: jnp.log2(x) + jnp.cbrt(x) + jnp.sinc(x),
+        ],
+    )
+    def test_common_functions_and_their_derivatives_keep_it(self, function):
+        graph = corrected(trace(function, np.float64(0))[0])
+        program = compile_whole(jax.value_and_grad(lambda x: graph(x)[0]), (np.float64(0.4),), {})
+        slope = (function(0.4 + 1e-6) - function(0.4 - 1e-6)) / 2e-6
+        assert_allclose(program(np.float64(0.4)), [function(0.4), slope], rtol=1e-7)
 
     @pytest.mark.parametrize("function", [jnp.sort, jnp.linalg.cholesky, lambda a: a @ a, lambda a: a.astype("f4")])
     def test_steps_aside(self, function):

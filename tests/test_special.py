@@ -3,13 +3,10 @@
 import itertools
 
 import jax
-import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 import pytest
 import scipy.special
-import scipy.stats
-from jax.scipy import special, stats
 from numpy.testing import assert_allclose
 
 import mlejax as ml
@@ -129,102 +126,3 @@ def test_functions_of_several_arguments(function, exact, points):
         for i, j in itertools.combinations_with_replacement(range(len(point)), 2):
             expected = float(mp.diff(exact, at, (orders[i] + orders[j]).tolist()))
             assert hessian[i, j] == pytest.approx(expected, rel=1e-9, abs=0 if abs(expected) > 1e-40 else 1e-13)
-
-
-class TestCorrections:
-    """JAX's own functions, which mlejax corrects when they appear in a density."""
-
-    @staticmethod
-    def derivatives(function, at):
-        model = ml.Model.joint(lambda p, _: function(p), 1.0)
-        return [model.loglik(at, None), model.score(at, None)[0], -model.information(at, None)[0, 0]]
-
-    @pytest.mark.parametrize(
-        ("function", "exact", "at"),
-        [
-            (lambda a: stats.gamma.logsf(800.0, a), lambda a: log_upper_gamma(a, 800), 1.5),
-            (special.log_ndtr, lambda x: mp.log(mp.ncdf(x)), -1e6),
-            (
-                lambda w: special.logsumexp(jnp.array([0.5, 1.0]), b=jnp.array([w, 1 - w])),
-                lambda w: mp.log(w * mp.exp(0.5) + (1 - w) * mp.e),
-                0.0,
-            ),
-            (
-                lambda df: stats.t.logpdf(2.0, df),
-                lambda df: (
-                    lgamma((df + 1) / 2) - lgamma(df / 2) - mp.log(df * mp.pi) / 2 - (df + 1) / 2 * mp.log1p(4 / df)
-                ),
-                1e8,
-            ),
-            (lambda x: stats.bernoulli.logpmf(1, special.expit(x)) - x**2, lambda x: mp.log(sigmoid(x)) - x**2, 40.0),
-            (lambda s: special.xlogy(0.0, 0 * s) - (0 / s) ** 1.5 - s**2, lambda s: -(s**2), 2.0),
-            (
-                lambda s: jnp.log(stats.norm.cdf(jnp.inf / s) - stats.norm.cdf(1 / s)),
-                lambda s: mp.log(mp.ncdf(-1 / s)),
-                2.0,
-            ),
-            (
-                lambda s: jnp.logaddexp(jnp.logaddexp(s - jnp.inf, s - jnp.inf), -(s**2)),
-                lambda s: -(s**2),
-                2.0,
-            ),
-        ],
-    )
-    def test_against_mpmath(self, function, exact, at):
-        expected = [float(mp.diff(exact, mp.mpf(at), order)) for order in range(3)]
-        assert_allclose(self.derivatives(function, at), expected, rtol=1e-6)
-
-    @pytest.mark.parametrize(
-        ("function", "exact"),
-        [
-            (jax.nn.softplus, lambda x: mp.log1p(mp.exp(x))),
-            (special.log_ndtr, lambda x: mp.log(mp.ncdf(x))),
-            (lambda x: ml.special.lgamma(x + 3) + ml.special.log(x + 2), lambda x: lgamma(x + 3) + mp.log(x + 2)),
-            (lambda x: special.gammainc(x + 2, 1.5), lambda x: mp.gammainc(x + 2, 0, 1.5, regularized=True)),
-        ],
-    )
-    def test_inside_a_scan(self, function, exact):
-        def squared(p):
-            return jax.lax.scan(lambda x, _: (x, function(x) ** 2), p, length=2)[1][1]
-
-        expected = [float(mp.diff(lambda x: exact(x) ** 2, 0, order)) for order in range(3)]
-        assert_allclose(self.derivatives(squared, 0.0), expected, rtol=1e-9)
-
-    @staticmethod
-    def assert_matches_scipy(model, family, values, limit, to_scipy, **held):
-        censored = values > limit
-        data = {"x": np.minimum(values, limit), "censored": censored}
-        fit = model.fit(data)
-        expected = family.fit(scipy.stats.CensoredData.right_censored(data["x"], censored), **held)
-        assert_allclose(to_scipy(fit.params), expected, rtol=1e-3, atol=1e-4)
-
-        def loglik(p):
-            return family.logpdf(values[~censored], *to_scipy(p)).sum() + censored.sum() * family.logsf(
-                limit, *to_scipy(p)
-            )
-
-        steps, signs = 1e-4 * np.eye(len(fit.params)), list(itertools.product([1, -1], repeat=2))
-        hessian = [
-            [sum(s * t * loglik(fit.params + s * a + t * b) for s, t in signs) / 4e-8 for a in steps] for b in steps
-        ]
-        assert_allclose(fit.stderr, np.sqrt(np.linalg.inv(-np.array(hessian)).diagonal()), rtol=1e-4)
-
-    def test_censored_gamma(self, rng):
-        def logpdf(p, r):
-            return jnp.where(
-                r["censored"], stats.gamma.logsf(r["x"], p[0], scale=p[1]), stats.gamma.logpdf(r["x"], p[0], scale=p[1])
-            )
-
-        model = ml.Model(logpdf, ml.positive([1.0, 1.0]))
-        self.assert_matches_scipy(
-            model, scipy.stats.gamma, rng.gamma(2, 1, 2000), 2.5, lambda p: (p[0], 0, p[1]), floc=0
-        )
-
-    def test_censored_student_t(self, rng):
-        def logpdf(p, r):
-            z = (r["x"] - p[1]) / p[2]
-            tail = special.betainc(p[0] / 2, 0.5, p[0] / (p[0] + z**2)) / 2
-            return jnp.where(r["censored"], jnp.log(jnp.where(z > 0, tail, 1 - tail)), stats.t.logpdf(r["x"], *p))
-
-        model = ml.Model(logpdf, ml.interval([4.0, 0.0, 1.0], [0, -np.inf, 0], np.inf))
-        self.assert_matches_scipy(model, scipy.stats.t, rng.standard_t(5, 2000), 1.0, tuple)

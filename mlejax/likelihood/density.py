@@ -89,7 +89,7 @@ class Density:
 
     @cached_property
     def primitives(self) -> set[str]:
-        return {node.name for node in self.as_written.all_nodes()} - {"input", "literal", "pick"}
+        return {node.name for node in self.as_written.all_nodes()} - {"input", "literal", "pick", "library_betaln"}
 
     @cached_property
     def cost(self) -> Cost:

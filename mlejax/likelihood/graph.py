@@ -8,10 +8,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 import numpy as np
 from jax.extend import core
 
 from mlejax import special
+from mlejax.special import stable
 
 _INLINED = {"jit", "closed_call", "core_call", "remat", "remat2", "checkpoint"}
 CUSTOM_RULES = {"custom_jvp_call", "custom_vjp_call"}
@@ -19,17 +21,19 @@ CONTROL_FLOW = {"scan", "while", "cond"}
 _ELEMENTWISE_PRIMITIVES = """
     add sub mul div neg abs sign max min clamp floor ceil round rem square integer_pow pow sqrt rsqrt cbrt
     exp exp2 expm1 log log1p logistic sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
-    erf erfc erf_inv lgamma digamma polygamma bessel_i0e bessel_i1e
+    erf erfc erf_inv lgamma digamma polygamma bessel_i0e bessel_i1e log2 sinpi cospi one_minus_square
     eq ne lt le gt ge and or xor not is_finite select_n convert_element_type stop_gradient copy
 """
-ELEMENTWISE = {*_ELEMENTWISE_PRIMITIVES.split(), *special.__all__, "weighted_exp"}
+ELEMENTWISE = {*_ELEMENTWISE_PRIMITIVES.split(), *special.__all__, *stable.__all__}
+ELEMENTWISE |= {"weighted_exp", "domain", "ndtr", "i0e"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
     """One operation. `name` is that of a JAX primitive or of a function, or "input", "literal" or "pick".
 
-    An operation with several results has no dtype, and "pick" nodes select from it. `site` is its Python traceback.
+    An operation with several results has no dtype, and "pick" nodes select from it. `site` is the Python traceback
+    of the outermost jitted call that it is part of, and `origin` is its own.
     """
 
     name: str
@@ -39,6 +43,7 @@ class Node:
     operation: Any = None
     params: Mapping[str, Any] = field(default_factory=dict)
     site: Any = None
+    origin: Any = None
 
     @property
     def size(self) -> int:
@@ -157,7 +162,7 @@ def trace(function: Callable[..., Any], *examples: Any) -> tuple[Graph, list[Any
     return from_jaxpr(jax.make_jaxpr(lambda *args: function(*args))(*shapes))
 
 
-def from_jaxpr(closed: Any) -> tuple[Graph, list[Any]]:
+def from_jaxpr(outermost: Any) -> tuple[Graph, list[Any]]:
     """The graph of a jaxpr, and the arrays that it closes over. These become its last inputs."""
     captured: dict[Node, Any] = {}
     literals: dict[Hashable, Node] = {}
@@ -170,10 +175,9 @@ def from_jaxpr(closed: Any) -> tuple[Graph, list[Any]]:
         captured[node] = value
         return node
 
-    def inline(closed: Any, args: Sequence[Node], outer_site: Any) -> list[Node]:
-        jaxpr = getattr(closed, "jaxpr", closed)
+    def inline(jaxpr: Any, args: Sequence[Node], outer_site: Any) -> list[Node]:
         nodes = dict(zip(jaxpr.invars, args, strict=True))
-        for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=False):
+        for var, value in zip(jaxpr.constvars, jaxpr.consts, strict=False):
             nodes[var] = constant(value, var.aval, False)
 
         def read(atom: Any) -> Node:
@@ -183,27 +187,37 @@ def from_jaxpr(closed: Any) -> tuple[Graph, list[Any]]:
             # JAX caches the traces of its own functions, with the traceback of whoever called them first.
             site = outer_site or eqn.source_info.traceback
             operands = tuple(map(read, eqn.invars))
-            if eqn.primitive.name in _INLINED:
+            if _is_betaln(eqn):
+                (aval,), function = (var.aval for var in eqn.outvars), jax.scipy.special.betaln
+                whole = Node("library_betaln", operands, aval.shape, aval.dtype, function)
+                results = [replace(whole, site=site, origin=eqn.source_info.traceback)]
+            elif eqn.primitive.name in _INLINED:
                 results = inline(eqn.params.get("jaxpr") or eqn.params["call_jaxpr"], operands, site)
             else:
                 results = _results(eqn, operands, site)
             nodes.update(zip(eqn.outvars, results, strict=True))
         return list(map(read, jaxpr.outvars))
 
-    inputs = [variable(var.aval.shape, var.aval.dtype) for var in getattr(closed, "jaxpr", closed).invars]
-    outputs = inline(closed, inputs, None)
+    inputs = [variable(var.aval.shape, var.aval.dtype) for var in outermost.invars]
+    outputs = inline(outermost, inputs, None)
     return Graph((*inputs, *captured), tuple(outputs)), list(captured.values())
 
 
+def _is_betaln(eqn: Any) -> bool:
+    """It is kept whole, since its thousand operations would be walked on every call."""
+    is_named = eqn.primitive.name == "jit" and eqn.params["name"] == "_betaln"
+    return is_named and eqn.params["jaxpr"].debug_info.func_filename.startswith(jax.__path__[0])
+
+
 def _results(eqn: Any, operands: tuple[Node, ...], site: Any) -> list[Node]:
-    primitive, avals = eqn.primitive, [var.aval for var in eqn.outvars]
+    primitive, avals, sites = eqn.primitive, [var.aval for var in eqn.outvars], (site, eqn.source_info.traceback)
     if primitive.multiple_results:
-        whole = Node(primitive.name, operands, (), None, primitive, eqn.params, site)
-        return [Node("pick", (whole,), a.shape, a.dtype, None, {"index": i}, site) for i, a in enumerate(avals)]
+        whole = Node(primitive.name, operands, (), None, primitive, eqn.params, *sites)
+        return [Node("pick", (whole,), a.shape, a.dtype, None, {"index": i}, *sites) for i, a in enumerate(avals)]
     (aval,) = avals
     if primitive.name == "convert_element_type" and operands[0].dtype == aval.dtype:
         return list(operands)
-    return [Node(primitive.name, operands, aval.shape, aval.dtype, primitive, eqn.params, site)]
+    return [Node(primitive.name, operands, aval.shape, aval.dtype, primitive, eqn.params, *sites)]
 
 
 def with_bodies(node: Node, rewrite: Callable[[Graph, Sequence[Node | None]], Graph]) -> Node | None:
@@ -217,7 +231,7 @@ def with_bodies(node: Node, rewrite: Callable[[Graph, Sequence[Node | None]], Gr
         nonlocal changed
         if type(param) is tuple:
             return tuple(map(rebuild, param))
-        if not isinstance(param, core.ClosedJaxpr):
+        if not isinstance(param, core.Jaxpr):
             return param
         body, captured = from_jaxpr(param)
         feeds = node.inputs[len(node.inputs) - len(param.in_avals) :]
@@ -242,7 +256,7 @@ def _frozen_params(node: Node) -> Hashable:
 
 def frozen(thing: Any) -> Hashable:
     """A value to compare in place of a jaxpr, an array, or a container of them."""
-    if isinstance(thing, core.Jaxpr | core.ClosedJaxpr):
+    if isinstance(thing, core.Jaxpr):
         graph, captured = from_jaxpr(thing)
         return graph.key, frozen(captured)
     if isinstance(thing, jax.Array) and jnp.issubdtype(thing.dtype, jax.dtypes.prng_key):

@@ -32,8 +32,7 @@ def line_of(node: Node) -> str:
 
 def has_a_library_rule(node: Node) -> bool:
     """Whether a function with a custom derivative, and its rules, are known to be a library's, and so never change."""
-    parts = [getattr(param, "jaxpr", param) for param in node.params.values()]
-    sources = [str(part.debug_info.func_filename) for part in parts if hasattr(part, "debug_info")]
+    sources = [str(part.debug_info.func_filename) for part in node.params.values() if hasattr(part, "debug_info")]
     # The wrappers in these two files may hold a rule of the user's.
     return len(sources) > 1 and all(
         file.startswith(_LIBRARIES) and not file.endswith(("custom_derivatives.py", "_ad.py")) for file in sources

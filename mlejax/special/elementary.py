@@ -85,6 +85,16 @@ def logaddexp(x: jax.Array, y: jax.Array) -> jax.Array:
     return patched(value, jnp.isnan(x - y), lambda: x + y)
 
 
+@with_partials(lambda x, y: sigmoid(x - y), lambda x, y: sigmoid(y - x))
+def unvectorised_logaddexp(x: jax.Array, y: jax.Array) -> jax.Array:
+    """Quicker to compile than `logaddexp`. JAX's second derivative is noise where it is small."""
+    return jnp.where(jnp.isnan(x - y), x + y, jnp.where(x > y, x, y) + jnp.log1p(jnp.exp(-magnitude(x - y))))
+
+
+# A graph knows a function by its name.
+unvectorised_logaddexp.__name__ = "logaddexp"
+
+
 def xlogy(x: ArrayLike, y: ArrayLike) -> jax.Array:
     """x log y, which is 0 where x is 0. So are its derivatives there, if y is 0 too."""
     return jnp.log(jnp.where(_is_idle(x, y), 1.0, y)) * x

@@ -81,6 +81,25 @@ class Algebra(Builder):
             return self.power(x, int(y.detail))
         return self.apply("exp", [self.multiply(y, self.apply("log", [x], jnp.log))], jnp.exp)
 
+    def _times_log_identity(self, x: Expr, log: Expr) -> Expr:
+        return self.multiply(x, log)
+
+    def _log_power_identity(self, x: Expr, y: Expr) -> Expr:
+        return self._xlogy_identity(y, x)
+
+    def _sign_of_power_identity(self, x: Expr, y: Expr) -> Expr:
+        return self.one
+
+    def _log1p_power_identity(self, x: Expr, y: Expr) -> Expr:
+        return self.apply("softplus", [self._xlogy_identity(y, x)])
+
+    def _power1p_identity(self, x: Expr, y: Expr) -> Expr:
+        return self.apply("exp", [self._xlog1py_identity(y, x)], jnp.exp)
+
+    def _domain_identity(self, x: Expr) -> Expr:
+        # A result is confirmed on the plain path, which has the check.
+        return self.zero
+
     def _logaddexp_identity(self, x: Expr, y: Expr) -> Expr | None:
         return self.apply("softplus", [self.add(x, y)]) if x.equals(0) or y.equals(0) else None
 

@@ -8,15 +8,16 @@ import numpy as np
 from jax import lax
 
 from mlejax import special
-from mlejax.likelihood.corrections import logaddexp
 from mlejax.likelihood.graph import Graph, Node, call
+from mlejax.likelihood.patterns import custom_function
+from mlejax.special.elementary import unvectorised_logaddexp
 
 NATIVE: dict[str, Callable[..., Any]] = {
     "log": jnp.log,
     "log1p": jnp.log1p,
     "exp": jnp.exp,
     "lgamma": lax.lgamma,
-    "softplus": lambda x: logaddexp(x, 0.0),
+    "softplus": lambda x: unvectorised_logaddexp(x, 0.0),
     "lgamma_rise": special.lgamma_rise,
 }
 VECTORISED: dict[str, Callable[..., Any]] = {
@@ -28,6 +29,7 @@ VECTORISED: dict[str, Callable[..., Any]] = {
     "logistic": special.sigmoid,
     "softplus": special.softplus,
     "logaddexp": special.logaddexp,
+    "log_ndtr": special.log_ndtr,
 }
 
 
@@ -38,7 +40,7 @@ def vectorised(graph: Graph, by_row: Collection[Node]) -> Graph:
     """
 
     def rule(old: Node, new: Node) -> Node | None:
-        name, arguments = new.name, new.inputs
+        name, arguments = custom_function(new) if new.name == "pick" else (new.name, new.inputs)
         if name in VECTORISED and (old in by_row or name == "lgamma") and all(n.dtype == np.float64 for n in arguments):
             return call(VECTORISED[name], arguments, like=new)
         return None

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mlejax.likelihood.graph import ELEMENTWISE, Graph, Node, from_jaxpr, frozen
-from mlejax.likelihood.patterns import custom_function, unbroadcast
+from mlejax.likelihood.graph import ELEMENTWISE, Node, frozen
+from mlejax.likelihood.patterns import custom_function, inlined, unbroadcast
 from mlejax.likelihood.rewrites.algebra import Algebra
 from mlejax.likelihood.rewrites.expressions import DISCRETE, Expr, Unsupported
 
@@ -109,10 +109,10 @@ class Unroller:
                 lambda *args: self._algebra.apply(name, list(args), self._on_rows(node), name),
                 *map(self.scalars, arguments),
             )
-        if name.startswith("logsumexp"):
-            body, captured = from_jaxpr(whole.params["call_jaxpr"])
-            if not captured:
-                return self._inlined(body, arguments)
+        if name.startswith("logsumexp") and (body := inlined(node)):
+            self._moving |= body.dependents(self._moving.intersection(arguments))
+            self._varying |= body.dependents(self._varying.intersection(arguments))
+            return self.scalars(body.outputs[0])
         if whole.name != "custom_jvp_call" or any(each.shape for each in (node, *whole.inputs)):
             raise Unsupported(f"it uses {name or whole.name} on both parameters and data")
         return self._algebra.apply(
@@ -127,15 +127,6 @@ class Unroller:
             return node.apply(whole.apply(*arrays)).ravel()[0]
 
         return jnp.vectorize(one_row)
-
-    def _inlined(self, body: Graph, arguments: tuple[Node, ...]) -> np.ndarray:
-        bound = dict(zip(body.inputs, arguments, strict=True))
-        for node in body.nodes:
-            if node not in bound:
-                bound[node] = replace(node, inputs=tuple(bound[each] for each in node.inputs))
-                for group in (self._moving, self._varying):
-                    group.update([bound[node]] if not group.isdisjoint(bound[node].inputs) else [])
-        return self.scalars(bound[body.outputs[0]])
 
     def _reduced(self, node: Node) -> Any:
         kind, (source,), algebra = node.name.removeprefix("reduce_"), node.inputs, self._algebra

@@ -1,0 +1,56 @@
+"""Compositions that keep the digits and the range which their parts would lose. Each equals its textbook form."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+from mlejax.special.elementary import unvectorised_logaddexp
+from mlejax.special.rules import with_partials
+
+__all__ = ["log1mexp", "log1p_power", "log_power", "power1p", "sign_of_power", "times_log", "versine"]
+
+
+def _slope_of_log1mexp(x: jax.Array) -> jax.Array:
+    return jnp.exp(x) / jnp.expm1(x)
+
+
+@with_partials(_slope_of_log1mexp)
+def log1mexp(x: jax.Array) -> jax.Array:
+    """log(1 - exp(x)), in the two ranges of Mächler (2012)."""
+    near = x > -math.log(2)
+    return jnp.where(near, jnp.log(-jnp.expm1(jnp.where(near, x, -1.0))), jnp.log1p(-jnp.exp(jnp.where(near, -1.0, x))))
+
+
+def versine(x: jax.Array) -> jax.Array:
+    """1 - cos(x)."""
+    return 2 * jnp.sin(x / 2) ** 2
+
+
+def times_log(factor: jax.Array, log: jax.Array) -> jax.Array:
+    """The product, in which 0 times the logarithm of 0 is 0."""
+    return factor * jnp.where((factor == 0) & jnp.isinf(log), 0.0, log)
+
+
+def log_power(x: jax.Array, y: jax.Array) -> jax.Array:
+    """log |x ** y|."""
+    return y * jnp.log(jnp.where((x == 0) & (y == 0), 1.0, jnp.abs(x)))
+
+
+def sign_of_power(x: jax.Array, y: jax.Array) -> jax.Array:
+    """The sign of x ** y, with 1 for 0."""
+    half = y / 2 - jnp.floor(y / 2)
+    return jnp.where(x < 0, jnp.where(half == 0, 1.0, jnp.where(half == 0.5, -1.0, jnp.nan)), 1.0)
+
+
+def log1p_power(x: jax.Array, y: jax.Array) -> jax.Array:
+    """log(1 + x ** y)."""
+    large = (x > 0) & (log_power(x, y) > 0)
+    small = jnp.log1p(jnp.where(large, 1.0, x) ** y)
+    return jnp.where(large, unvectorised_logaddexp(log_power(jnp.where(large, x, 1.0), y), 0.0), small)
+
+
+def power1p(x: jax.Array, y: jax.Array) -> jax.Array:
+    """(1 + x) ** y."""
+    near = jnp.abs(x) < 0.5
+    return jnp.where(near, jnp.exp(y * jnp.log1p(jnp.where(near, x, 0.0))), (1 + jnp.where(near, 0.0, x)) ** y)
