@@ -1,5 +1,4 @@
 import jax
-import lifelines
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -213,12 +212,12 @@ class TestCensoring:
         life, entry = 10 * rng.weibull(1.5, 600), rng.uniform(0, 5, 600) * (rng.uniform(size=600) < 0.7)
         end = entry + rng.uniform(1, 15, 600)
         table = pd.DataFrame({"time": np.minimum(life, end), "died": life < end, "entry": entry})[life > entry]
-        theirs = lifelines.WeibullFitter().fit(table.time, table.died, entry=table.entry)
+        assert table.time.sum() == pytest.approx(3804.53257863), "The stored answers are for other data."
         fit = ml.truncated(ml.censored(ml.models.weibull(), lower="time", event="died"), lower="entry").fit(table)
-        assert fit.loglik == pytest.approx(theirs.log_likelihood_, abs=1e-6)
-        assert_allclose(
-            [flat(fit.params), flat(fit.stderr)], theirs.summary.loc[["rho_", "lambda_"], ["coef", "se(coef)"]].T, 1e-4
-        )
+        # From lifelines 0.30.3: WeibullFitter().fit(table.time, table.died, entry=table.entry), as rho_ and lambda_.
+        assert fit.loglik == pytest.approx(-988.354536328, abs=1e-6)
+        assert_allclose(flat(fit.params), [1.39625249, 9.89706623], 1e-4)
+        assert_allclose(flat(fit.stderr), [0.07878714, 0.40661183], 1e-4)
 
     def test_a_million_binned_draws(self, rng):
         centres = np.round(rng.weibull(1.5, 10**6) * 4) / 4
