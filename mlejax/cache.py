@@ -4,13 +4,11 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
 from mlejax.one_kernel import compile_whole
-
-Value = TypeVar("Value")
 
 
 class Cache:
@@ -24,7 +22,7 @@ class Cache:
     def __contains__(self, key: Hashable) -> bool:
         return key in self._entries
 
-    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
+    def get[Value](self, key: Hashable, make: Callable[[], Value]) -> Value:
         with self._lock:
             lock, slot = self._entries.setdefault(key, (threading.Lock(), []))
             self._entries.move_to_end(key)
@@ -84,7 +82,7 @@ def _signature(key: Hashable, args: Any, hasty: bool) -> Hashable:
 
 def usable_devices() -> tuple[Any, ...]:
     """All that JAX sees, unless `jax.default_device` has chosen one."""
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    chosen = jax.config.jax_default_device
     return (chosen,) if chosen else tuple(jax.local_devices())
 
 

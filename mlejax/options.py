@@ -1,10 +1,14 @@
 """The options of `fit` and `fit_many`, checked."""
 
+__lazy_modules__ = ["optax"]
+
 import difflib
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
+
+import optax
 
 from mlejax import limits
 from mlejax.covariances import name_of
@@ -58,8 +62,6 @@ class Options:
     def strategy(self, parameters: int) -> Strategy:
         optimiser = None if self.method in _NEWTON_LIKE else self.method
         if self.method == "lbfgs":
-            import optax
-
             optimiser = optax.lbfgs()
         hessian = optimiser is None or self.cov is not None or parameters <= limits.MOST_PARAMETERS_CHECKED_WITHOUT_COV
         if hessian:

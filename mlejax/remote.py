@@ -8,6 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 
 from mlejax import trees
@@ -45,8 +46,6 @@ def fit_remotely(
     executor: Any, problem: Problem, options: Options, part: Part, wanted: np.ndarray, most: int, session: Session
 ) -> Iterator[tuple[np.ndarray, Slice]]:
     """Slices of at most `most` datasets, as they finish. Only a few tasks for each thread exist at a time."""
-    import cloudpickle
-
     is_dask = hasattr(executor, "get_executor")
     threads = max(sum(executor.nthreads().values()), 1) if is_dask else os.cpu_count() or 1
     pool = executor.get_executor(pure=False) if is_dask else executor

@@ -1,12 +1,10 @@
 """Pytrees walked in the order the user wrote them, and records whose fields are parallel arrays."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
-
-Record = TypeVar("Record")
 
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[tuple[str, Any]], Any]:
@@ -41,18 +39,18 @@ def _walk(node: Any, path: str, is_leaf: Callable[[Any], bool], visit: Callable[
     return jax.tree.unflatten(structure, walked)
 
 
-def take(record: Record, index: Any) -> Record:
+def take[Record](record: Record, index: Any) -> Record:
     """The entries at `index` of every array in a record."""
     return jax.tree.map(lambda field: field[index], record)
 
 
-def put(record: Record, index: Any, entries: Record) -> None:
+def put[Record](record: Record, index: Any, entries: Record) -> None:
     """Overwrite the entries at `index` of every array in a record."""
     for field, values in zip(jax.tree.leaves(record), jax.tree.leaves(entries), strict=True):
         field[index] = values
 
 
-def concatenate(records: Sequence[Record], axis: int = 0) -> Record:
+def concatenate[Record](records: Sequence[Record], axis: int = 0) -> Record:
     if len(records) == 1:
         return records[0]
     return jax.tree.map(lambda *fields: np.concatenate(fields, axis), *records)

@@ -1,5 +1,7 @@
 """Read arrays, series, containers and data frames as named columns."""
 
+__lazy_modules__ = ["narwhals"]
+
 import decimal
 import numbers
 import sys
@@ -7,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import narwhals as nw
 import numpy as np
 
 from mlejax import trees
@@ -108,8 +111,6 @@ def _fields(leaf: Any) -> dict[Any, Any] | None:
     if _is_plain(leaf):
         names = getattr(getattr(leaf, "dtype", None), "names", None)
         return {name: leaf[name] for name in names} if names else None
-    import narwhals as nw
-
     frame = nw.from_native(leaf, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise ValueError("The data are a lazy frame. Call .collect() on it first.")
@@ -118,8 +119,6 @@ def _fields(leaf: Any) -> dict[Any, Any] | None:
 
 def read_column(name: str, leaf: Any) -> Column:
     if not _is_plain(leaf):
-        import narwhals as nw
-
         series = nw.from_native(leaf, allow_series=True, pass_through=True)
         if isinstance(series, nw.Series):
             return _from_series(name, series)
@@ -138,8 +137,6 @@ def _from_array(name: str, array: np.ndarray) -> Column:
 
 
 def _from_series(name: str, series: Any) -> Column:
-    import narwhals as nw
-
     dtype = series.dtype
 
     def load() -> np.ndarray:

@@ -1,8 +1,11 @@
 """What the tests share: their outcomes, and the conditions that fits must meet."""
 
+__lazy_modules__ = ["scipy.special"]
+
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 
 from mlejax.covariances import ROBUST
 from mlejax.record import Record
@@ -41,8 +44,6 @@ class Outcomes(NamedTuple):
 
 
 def tail(statistic: np.ndarray, df: np.ndarray) -> np.ndarray:
-    from scipy.special import chdtrc
-
     return np.where(df > 0, chdtrc(df, statistic), statistic < 2 * LEVEL).astype(np.float64)
 
 

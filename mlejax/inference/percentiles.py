@@ -1,8 +1,11 @@
 """Bootstrap intervals. The replicates are on the second axis from the end, and NaN where they failed."""
 
+__lazy_modules__ = ["scipy.special"]
+
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from mlejax.inference.wald import check_level
 
@@ -16,8 +19,6 @@ def bca_interval(
     replicates: np.ndarray, estimate: np.ndarray, influence: np.ndarray, level: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Efron (1987). The acceleration is a sixth of the skewness of each replicate's linear approximation."""
-    from scipy.special import ndtr, ndtri
-
     check_level(level)
     estimate, count = estimate[..., None, :], (~np.isnan(replicates)).sum(-2)
     bias = ndtri(((replicates < estimate).sum(-2) + (replicates == estimate).sum(-2) / 2) / count)

@@ -1,7 +1,10 @@
 """Turn a frame and an R-style formula into a response and a design."""
 
+__lazy_modules__ = ["narwhals"]
+
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 
 DESIGN = "(design)"
@@ -17,7 +20,6 @@ def response_of(formula: str) -> tuple[str, bool]:
 def with_design(formula: str, data: Any) -> dict[Any, Any]:
     """The table's own columns, the design, and the response if that is an expression."""
     import formulaic
-    import narwhals as nw
     import pandas as pd
 
     if not isinstance(data, pd.DataFrame):

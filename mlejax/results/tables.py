@@ -1,11 +1,14 @@
 """Results as text, HTML and data frames."""
 
+__lazy_modules__ = ["narwhals"]
+
 import html
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 
 from mlejax.status import STATUS_OF, Ending, Status
@@ -123,8 +126,6 @@ def distinct(columns: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def frame(columns: Mapping[str, Any], backend: Any) -> Any:
-    import narwhals as nw
-
     def plain(column: Any) -> Any:
         if not isinstance(column, np.ndarray):
             return column
