@@ -1,9 +1,11 @@
-PYTHON ?= python3
+PYTHON ?= $(shell .ci/find-python $$(cat .python-version))
+GLUM_PYTHON ?= $(shell .ci/find-python 3.14)
 VENV ?= .venv
 BIN = $(VENV)/bin
+PEERS = $(VENV)/peers
 TESTS ?= tests
 
-.PHONY: demo test lint docs notebooks bench studies robustness
+.PHONY: demo test audit lint docs notebooks peers bench studies robustness
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-demo
@@ -11,6 +13,9 @@ demo: $(VENV)/.has-demo
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(TESTS)
+
+audit: $(VENV)/.has-audit
+	$(BIN)/python -m audit --jobs 2 $(MODELS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -23,7 +28,9 @@ docs: $(VENV)/.has-docs
 notebooks: $(VENV)/.has-docs
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute --timeout 600 notebooks/*.ipynb
 
-bench: $(VENV)/.has-bench
+peers: $(VENV)/.has-bench $(PEERS)/.has-glum $(PEERS)/.has-numba
+
+bench: peers
 	$(BIN)/python -m benchmarks.batches
 	$(BIN)/python -m benchmarks.large
 	$(BIN)/python -m benchmarks.small
@@ -44,8 +51,19 @@ robustness: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.robustness random
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]" $(PIN)
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+# glum has no build for Python 3.15.
+$(PEERS)/.has-glum: | $(BIN)/python
+	$(or $(GLUM_PYTHON),$(error glum needs Python 3.14. Install it, or name it with GLUM_PYTHON=)) -m venv --clear $(PEERS)/glum
+	$(PEERS)/glum/bin/python -m pip install --quiet --only-binary :all: "glum>=3.4.1"
+	touch $@
+
+# numba needs a NumPy before 2.6, which only the processes that run it should see.
+$(PEERS)/.has-numba: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --only-binary :all: --no-warn-conflicts --upgrade --target $(PEERS)/numba "numba>=0.68.1"
 	touch $@
 
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+	$(or $(PYTHON),$(error mlejax needs Python 3.15. Install it, or name it with PYTHON=)) -m venv $(VENV)

@@ -5,13 +5,23 @@ Usage: python -m benchmarks.batches [workload ...]
 
 import sys
 import time
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.held_out import HELD_OUT
-from benchmarks.tools import Unconstrained, flat, in_fresh_process, peak_megabytes, print_header, print_row, timed
+from benchmarks.tools import (
+    Unconstrained,
+    flat,
+    in_fresh_process,
+    peak_megabytes,
+    print_header,
+    print_row,
+    timed,
+    with_numba,
+)
 from benchmarks.workloads import TUNED
 
 LOOP_SECONDS = 1.0
@@ -56,15 +66,25 @@ def by_loop(workload, make):
     return np.array(estimates), len(estimates) / (time.perf_counter() - began)
 
 
-def measure(make, loops=True, runs=1024):
+def by_iminuit(make, data):
+    """The workload is made again because its functions cannot be sent to another process."""
+    workload = make(np.random.default_rng(0))._replace(data=data)
+    return by_loop(workload, workload.loops["iminuit"])
+
+
+def measure(make, loops=True, runs=1024, **sizes):
     """mlejax's fits per second, first call and peak memory, and each peer's fits per second and share of agreement."""
-    workload = make(np.random.default_rng(0))
+    workload = make(np.random.default_rng(0), **sizes)
     before = peak_megabytes()
     _, first = timed(workload.fit_many)
     fits, seconds = timed(workload.fit_many, repeats=7)
     memory = peak_megabytes() - before
 
-    results = {name: by_loop(workload, loop) for name, loop in workload.loops.items() if loops}
+    results = {
+        name: with_numba(by_iminuit, make, workload.data) if name == "iminuit" else by_loop(workload, loop)
+        for name, loop in workload.loops.items()
+        if loops
+    }
     if not isinstance(workload.data, list):
         results["optimistix"] = by_optimistix(workload, runs)
     peers = {}
@@ -80,7 +100,7 @@ def report(title, workloads, **options):
     print_header(f"{title}, in fits per second", "Workload", *columns)
     over_fastest, over_optimistix = [], []
     for make in workloads:
-        rate, first, memory, peers = in_fresh_process(measure, make, *options.values())
+        rate, first, memory, peers = in_fresh_process(partial(measure, make, **options))
         if max(agreement for _, agreement in peers.values()) < 0.95:
             raise SystemExit(f"No peer agrees with mlejax on {make.__name__}: {peers}")
         over_fastest.append(rate / max(peer for peer, _ in peers.values()))

@@ -1,11 +1,11 @@
 """The benchmark for a GPU: a million spots of 5 x 5 pixels, as in Gpufit, and the six batches beside optimistix.
 
-Times include the covariance and the transfers. Usage: python -m benchmarks.gpu [SPOTS]
+Times include the covariance and the transfers.
 """
 
+import argparse
 import importlib.util
 import os
-import sys
 
 # Each workload runs in a process of its own, and the card has to have room for it beside this one.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
@@ -16,21 +16,30 @@ from benchmarks.batches import report
 from benchmarks.tools import in_fresh_process, print_header, print_row, timed
 from benchmarks.workloads import TUNED, spot
 
+MILLION_SPOTS = 64
+"""The size at which there are 2**20 spots."""
+PEER_RUNS = 2**14
+
 
 def alone(make, *args):
     workload = make(np.random.default_rng(0), *args)
     _, first = timed(workload.fit_many)
     fits, seconds = timed(workload.fit_many, repeats=3)
-    return f"{len(fits) / seconds:,.0f}", f"{fits.converged.mean():.2%}", f"{first:.1f} s"
+    return f"{len(fits):,}", f"{len(fits) / seconds:,.0f}", f"{fits.converged.mean():.2%}", f"{first:.1f} s"
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 2**20
-    print_header("Fits per second", "Workload", "mlejax", "Converged", "First call")
-    print_row(f"{count:,} spots of 5 x 5", *in_fresh_process(alone, spot, count, 5))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("size", nargs="?", type=float, default=1.0, help="multiplies every number of datasets")
+    size = parser.parse_args().size
+    if not 0 < size < np.inf:
+        parser.error("size must be a positive number")
+
+    print_header("Fits per second", "Workload", "Datasets", "mlejax", "Converged", "First call")
+    print_row("spots of 5 x 5", *in_fresh_process(alone, spot, MILLION_SPOTS * size, 5))
     if importlib.util.find_spec("optimistix"):
-        report("The six batches", TUNED, loops=False, runs=2**14)
+        report(f"The six batches at size {size:g}", TUNED, loops=False, runs=PEER_RUNS, size=size)
     else:
         for make in TUNED:
-            print_row(make.__name__, *in_fresh_process(alone, make))
+            print_row(make.__name__, *in_fresh_process(alone, make, size))
         print("\noptimistix is not installed, so there is no peer.")

@@ -4,25 +4,22 @@ import math
 import time
 import warnings
 
-import numba
 import numpy as np
 from iminuit import Minuit
 from statsmodels.discrete.discrete_model import NegativeBinomial
 
 import mlejax as ml
 from benchmarks import workloads
-from benchmarks.tools import flat, print_header, print_row, timed
+from benchmarks.tools import flat, print_header, print_row, timed, with_numba
 
 DATASETS = 1000
 REPLICATES = 2000
 
 
-@numba.njit
 def gamma_cost(p, x):
     return -np.sum((p[0] - 1) * np.log(x) - x / p[1]) + len(x) * (math.lgamma(p[0]) + p[0] * math.log(p[1]))
 
 
-@numba.njit
 def student_t_cost(p, x):
     constant = math.lgamma((p[0] + 1) / 2) - math.lgamma(p[0] / 2) - math.log(p[0]) / 2 - math.log(p[2])
     return (p[0] + 1) / 2 * np.sum(np.log1p(((x - p[1]) / p[2]) ** 2 / p[0])) - len(x) * constant
@@ -34,7 +31,9 @@ def with_data(cost, x):
 
 def by_minos(cost, limits, estimates, data):
     """The limits, NaN where MINOS found none, and the seconds that MINOS alone took."""
-    found, seconds = [], 0.0
+    import numba
+
+    cost, found, seconds = numba.njit(cost), [], 0.0
     for start, x in zip(estimates, data, strict=True):
         fitter = Minuit(with_data(cost, x), np.minimum(start, 1e4))
         fitter.errordef, fitter.limits = Minuit.LIKELIHOOD, limits
@@ -55,7 +54,7 @@ def profiles(make, cost, limits):
     _, first = timed(lambda: fits.confint(method="profile"))
     (lower, upper), seconds = timed(lambda: fits.confint(method="profile"), repeats=7)
     ours = np.stack([flat(lower), flat(upper)], axis=-1)
-    theirs, peer = by_minos(cost, limits, flat(fits.params), workload.data)
+    theirs, peer = with_numba(by_minos, cost, limits, flat(fits.params), workload.data)
     both = np.isfinite(theirs + ours).all(2)
     agreement = (np.abs(ours - theirs)[both] < 0.02 * np.diff(ours)[both]).mean()
     if agreement < 0.95 or np.isnan(ours).any():

@@ -1,12 +1,17 @@
 """One large regression, beside the peers. mlejax's time includes standard errors, and only statsmodels' also does."""
 
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy import stats
 
 import mlejax as ml
-from benchmarks.tools import in_fresh_process, peak_megabytes, print_header, print_row, timed
+from benchmarks.tools import in_fresh_process, installed_apart, peak_megabytes, print_header, print_row, timed
 from benchmarks.workloads import negative_binomial_logpdf
 
 SIZES = [(1_000_000, 20), (250_000, 100)]
@@ -30,32 +35,35 @@ def simulate(family, rows, columns):
     return x, 1.0 * (rng.poisson(mean) if family == "Poisson" else rng.negative_binomial(3, 3 / (3 + mean)))
 
 
-def peers(family, x, y):
-    """Each gives the coefficients. glum does not estimate the negative binomial's size, so it is told the truth."""
-    import glum
-    from sklearn.linear_model import LogisticRegression, PoissonRegressor
-    from statsmodels.discrete import discrete_model
+def by_glum(family, x, y):
+    # -P keeps this folder off the path, where its coverage.py would hide the package of that name.
+    command = [installed_apart("glum") / "bin/python", "-P", Path(__file__).with_name("glum_fit.py"), family]
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(data := Path(folder, "data.npz"), x=x, y=y)
+        return json.loads(subprocess.run([*command, data], check=True, stdout=subprocess.PIPE).stdout)
 
-    name, classic = {
-        "logistic": ("binomial", discrete_model.Logit),
-        "Poisson": ("poisson", discrete_model.Poisson),
-        "negative binomial": (glum.NegativeBinomialDistribution(1 / 3), discrete_model.NegativeBinomial),
-    }[family]
-    fits = {
-        "glum": lambda: (
-            glum.GeneralizedLinearRegressor(family=name, fit_intercept=False, gradient_tol=1e-7).fit(x, y).coef_
-        ),
-        "statsmodels": lambda: classic(y, x, check_rank=False).fit(disp=False, method="newton").params[: x.shape[1]],
-    }
-    options = {"solver": "newton-cholesky", "fit_intercept": False, "tol": 1e-7}
-    if family == "logistic":
-        fits["scikit-learn"] = lambda: LogisticRegression(C=np.inf, **options).fit(x, y).coef_[0]
-    elif family == "Poisson":
-        fits["scikit-learn"] = lambda: PoissonRegressor(alpha=0, **options).fit(x, y).coef_
-    else:
+
+def by_statsmodels(family, x, y):
+    from statsmodels.discrete.discrete_model import Logit, Poisson
+
+    model = Logit if family == "logistic" else Poisson
+    return timed(lambda: model(y, x, check_rank=False).fit(disp=False, method="newton").params)
+
+
+def by_scikit_learn(family, x, y):
+    from sklearn.linear_model import LogisticRegression, PoissonRegressor
+
+    options = {"solver": "newton-cholesky", "fit_intercept": False, "tol": 1e-7, "alpha": 0}
+    model = (LogisticRegression if family == "logistic" else PoissonRegressor)(**options)
+    return min((timed(lambda: model.fit(x, y).coef_.ravel()) for _ in range(2)), key=lambda result: result[1])
+
+
+def peers(family):
+    """Each gives the coefficients, and the seconds that the fit alone took."""
+    if family == "negative binomial":
         # statsmodels' Hessian loops over pairs of columns in Python, and takes minutes at this size.
-        del fits["statsmodels"]
-    return fits
+        return {"glum": by_glum}
+    return {"glum": by_glum, "statsmodels": by_statsmodels, "scikit-learn": by_scikit_learn}
 
 
 def measure(family, rows, columns):
@@ -66,10 +74,9 @@ def measure(family, rows, columns):
     fit, seconds = timed(lambda: model.fit({"x": x, "y": y}), repeats=3)
     memory = 1 + (peak_megabytes() - before) * 2**20 / (x.nbytes + y.nbytes)
     others = {}
-    for name, peer in peers(family, x, y).items():
-        beta, once = timed(peer)
-        others[name] = once if name == "statsmodels" else min(once, timed(peer)[1])
-        if not (np.abs(beta - fit.params["beta"]) < 0.1 * fit.stderr["beta"]).all():
+    for name, peer in peers(family).items():
+        beta, others[name] = peer(family, x, y)
+        if not (np.abs(np.asarray(beta) - fit.params["beta"]) < 0.1 * fit.stderr["beta"]).all():
             raise SystemExit(f"{name} disagrees with mlejax on the {family} regression.")
     return seconds, first, memory, others
 

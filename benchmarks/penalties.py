@@ -14,13 +14,13 @@ ROWS, COLUMNS, FOLDS = 2000, 20, 5
 STRENGTHS = np.geomspace(100, 0.01, 30)
 AGREEMENT = 1e-3
 """In held-out log-likelihood, for every penalty."""
-SOLVERS = {2: ["newton-cholesky", "lbfgs", "newton-cg", "liblinear"], 1: ["liblinear", "saga"]}
+SOLVERS = {2: ["newton-cholesky", "lbfgs", "newton-cg", "liblinear"], 1: ["liblinear", "saga", "newton-cd-gram"]}
 
 
 def by_scikit_learn(x, y, folds, power, solver, tol):
-    """Its penalty for l2 is half the sum of squares, over C."""
+    """Its penalty for l2 is half the sum of squares, times alpha."""
     search = LogisticRegressionCV(
-        Cs=1 / (power * STRENGTHS),
+        alphas=power * STRENGTHS,
         cv=PredefinedSplit(folds),
         l1_ratios=(2 - power,),
         scoring="neg_log_loss",
@@ -28,7 +28,6 @@ def by_scikit_learn(x, y, folds, power, solver, tol):
         tol=tol,
         max_iter=10_000,
         fit_intercept=False,
-        use_legacy_attributes=False,
     )
     return np.bincount(folds) @ search.fit(x, y).scores_[:, 0]
 

@@ -8,6 +8,7 @@ import sys
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -35,6 +36,23 @@ def in_fresh_process(function, *args):
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, initializer=warnings.simplefilter, initargs=("ignore",)) as pool:
         return pool.submit(function, *args).result()
+
+
+def installed_apart(peer):
+    """The folder of a peer that cannot share this environment's packages."""
+    folder = Path(sys.prefix, "peers", peer)
+    if not folder.is_dir():
+        raise SystemExit(f"{peer} is not in {folder}. `make peers` installs it.")
+    return folder
+
+
+def with_numba(function, *args):
+    """In a fresh process that finds numba, and the older NumPy that it needs, ahead of this environment's packages."""
+    sys.path.insert(0, folder := str(installed_apart("numba")))
+    try:
+        return in_fresh_process(function, *args)
+    finally:
+        sys.path.remove(folder)
 
 
 def print_header(title, *columns):

@@ -1,4 +1,7 @@
-"""Batches of small fits, each written as a plain log-density, with its data and the peers that apply to it."""
+"""Batches of small fits, each written as a plain log-density, with its data and the peers that apply to it.
+
+`size` multiplies a workload's number of datasets.
+"""
 
 import math
 from collections.abc import Callable
@@ -51,7 +54,7 @@ def minuit(cost, start, limits):
 POSITIVE, UNIT, FREE = (1e-9, None), (0, 1), (None, None)
 
 
-def gamma(rng):
+def gamma(rng, size=1):
     def logpdf(p, x):
         return stats.gamma.logpdf(x, p["shape"], scale=p["scale"])
 
@@ -64,11 +67,12 @@ def gamma(rng):
         return lambda x: np.array(scipy.stats.gamma.fit(x, floc=0))[[0, 2]]
 
     loops = {"SciPy": scipy_fit, "iminuit": minuit(cost, [1, 1], [POSITIVE] * 2)}
-    data = rng.gamma(rng.uniform(1, 5, (4096, 1)), 2, (4096, 200))
+    count = math.ceil(4096 * size)
+    data = rng.gamma(rng.uniform(1, 5, (count, 1)), 2, (count, 200))
     return Workload(logpdf, {"shape": ml.positive(1.0), "scale": ml.positive(1.0)}, data, loops)
 
 
-def weibull(rng):
+def weibull(rng, size=1):
     def logpdf(p, row):
         k, z = p["shape"], row["time"] / p["scale"]
         return row["event"] * (jnp.log(k / p["scale"]) + (k - 1) * jnp.log(z)) - z**k
@@ -82,7 +86,8 @@ def weibull(rng):
 
         return lambda d: np.array(weibull_min.fit(CensoredData.right_censored(d["time"], d["event"] == 0), floc=0))[::2]
 
-    life, censor = 2 * rng.weibull(1.5, (4096, 200)), rng.uniform(0, 6, (4096, 200))
+    count = math.ceil(4096 * size)
+    life, censor = 2 * rng.weibull(1.5, (count, 200)), rng.uniform(0, 6, (count, 200))
     data = {"time": np.minimum(life, censor), "event": 1.0 * (life < censor)}
     loops = {"SciPy": scipy_fit, "iminuit": minuit(cost, [1, 1], [POSITIVE] * 2)}
     return Workload(logpdf, {"shape": ml.positive(1.0), "scale": ml.positive(1.0)}, data, loops)
@@ -93,7 +98,7 @@ def negative_binomial_logpdf(p, row):
     return stats.nbinom.logpmf(row["y"], p["size"], p["size"] / (p["size"] + mean))
 
 
-def negative_binomial(rng):
+def negative_binomial(rng, size=1):
     def cost(p, x, y):
         total, r = 0.0, p[4]
         for i in range(len(y)):
@@ -110,7 +115,8 @@ def negative_binomial(rng):
 
         return fit
 
-    x = np.concatenate([np.ones((4096, 200, 1)), rng.normal(size=(4096, 200, 3))], -1)
+    count = math.ceil(4096 * size)
+    x = np.concatenate([np.ones((count, 200, 1)), rng.normal(size=(count, 200, 3))], -1)
     y = 1.0 * rng.negative_binomial(3, 3 / (3 + np.exp(x @ [1.5, 0.3, -0.2, 0.1])))
     loops = {"statsmodels": statsmodels_fit, "iminuit": minuit(cost, [1, 0, 0, 0, 1], [FREE] * 4 + [POSITIVE])}
     return Workload(
@@ -118,7 +124,7 @@ def negative_binomial(rng):
     )
 
 
-def student_t(rng):
+def student_t(rng, size=1):
     def logpdf(p, x):
         return stats.t.logpdf(x, p["df"], p["loc"], p["scale"])
 
@@ -133,10 +139,10 @@ def student_t(rng):
 
     params = {"df": ml.positive(math.exp(1.5)), "loc": 0.0, "scale": ml.positive(1.0)}
     loops = {"SciPy": scipy_fit, "iminuit": minuit(cost, [math.exp(1.5), 0, 1], [POSITIVE, FREE, POSITIVE])}
-    return Workload(logpdf, params, 1 + 2 * rng.standard_t(4, (4096, 200)), loops)
+    return Workload(logpdf, params, 1 + 2 * rng.standard_t(4, (math.ceil(4096 * size), 200)), loops)
 
 
-def garch(rng):
+def garch(rng, size=1):
     def loglik(p, returns):
         def update(variance, r):
             return p["omega"] + p["alpha"] * r**2 + p["beta"] * variance, variance
@@ -151,9 +157,10 @@ def garch(rng):
             variance = p[0] + p[1] * r * r + p[2] * variance
         return total / 2
 
-    returns, variance = np.zeros((512, 1000)), np.ones(512)
+    count = math.ceil(512 * size)
+    returns, variance = np.zeros((count, 1000)), np.ones(count)
     for i in range(1000):
-        returns[:, i] = np.sqrt(variance) * rng.normal(size=512)
+        returns[:, i] = np.sqrt(variance) * rng.normal(size=count)
         variance = 0.1 + 0.1 * returns[:, i] ** 2 + 0.8 * variance
     start = [math.exp(-2), 1 / (1 + math.exp(2)), 1 / (1 + math.exp(-1))]
     params = {"omega": ml.positive(start[0]), "alpha": ml.unit_interval(start[1]), "beta": ml.unit_interval(start[2])}
@@ -165,7 +172,7 @@ def spot_rate(p, pixel):
     return p["height"] * jnp.exp(-distance / (2 * p["width"] ** 2)) + p["background"]
 
 
-def spot(rng, count=16384, side=7):
+def spot(rng, size=1, side=7):
     def logpdf(p, pixel):
         return stats.poisson.logpmf(pixel["photons"], spot_rate(p, pixel))
 
@@ -176,7 +183,7 @@ def spot(rng, count=16384, side=7):
         return np.sum(rate - photons * np.log(rate))
 
     start = {"height": 100.0, "x0": side // 2, "y0": side // 2, "width": math.exp(0.2), "background": 10.0}
-    shifts = dict(zip(start, rng.uniform(-0.3, 0.3, (5, count, 1)), strict=True))
+    shifts = dict(zip(start, rng.uniform(-0.3, 0.3, (5, math.ceil(16384 * size), 1)), strict=True))
     truth = {name: v + shifts[name] if name in ("x0", "y0") else v * np.exp(shifts[name]) for name, v in start.items()}
     photons = 1.0 * rng.poisson(np.asarray(spot_rate(truth, {"x": x, "y": y})))
     params = {name: v if name in ("x0", "y0") else ml.positive(v) for name, v in start.items()}
