@@ -1,0 +1,13 @@
+"""Fits many small, awkward datasets, and judges every result without mlejax or JAX. Run `python -m audit --help`.
+
+To look at one dataset:
+
+    from audit.fitting import build, fit_alone
+    from audit.judge import examine
+    from audit.models import CASES
+
+    case = CASES["burr"]
+    data = case.dataset(17)
+    fit = build(case).fit(data)
+    print(examine(case, data, fit_alone(case, data)))
+"""

@@ -1,0 +1,14 @@
+"""The audit's models: every `Case` at the top level of these modules.
+
+The densities are spelled as in a textbook, and the starts are naive, on purpose. Do not make them more stable.
+"""
+
+from audit.case import Case
+from audit.models import binary, continuous, counts, curves, series, survival
+
+CASES = {
+    case.name: case
+    for module in (counts, binary, continuous, survival, curves, series)
+    for case in vars(module).values()
+    if isinstance(case, Case)
+}
