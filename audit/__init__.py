@@ -11,3 +11,8 @@ To look at one dataset:
     fit = build(case).fit(data)
     print(examine(case, data, fit_alone(case, data)))
 """
+
+import os
+
+# SciPy's L-BFGS-B wakes OpenBLAS's threads for tiny matrices, which makes the search several times slower.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

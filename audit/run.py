@@ -15,8 +15,6 @@ from audit.judge.values import check_loglik, suspects
 from audit.models import CASES
 from audit.result import Finding, Kind, Result
 
-FITTED_ALONE = 6
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -33,7 +31,8 @@ class Outcome:
         return Counter(result.status for result in self.results) + Counter(kinds)
 
 
-def audit(case, datasets=2000, sample=40, seed=0):
+def audit(case, datasets=2000, sample=40, seed=0, alone=6):
+    """The first `alone` of the sample, which are extremes, are also fitted one at a time."""
     batch = case.batch(datasets, seed)
     began = time.perf_counter()
     results = fit_batch(case, batch)
@@ -46,7 +45,7 @@ def audit(case, datasets=2000, sample=40, seed=0):
 
     for i, plain in enumerate(fit_batch(case, batch, rewrite=False)):
         findings[i] += check_same(Kind.REWRITE, results[i], plain)
-    for i in chosen[:FITTED_ALONE]:
+    for i in chosen[:alone]:
         findings[i] += check_same(Kind.ALONE, results[i], fit_alone(case, case.dataset(i, seed)))
     return Outcome(case.name, results, findings, chosen, fit_seconds, judge_seconds)
 

@@ -9,7 +9,7 @@ from mpmath import mp, mpf
 from audit.arithmetic.series import scan
 
 HUGE = mpf("1e400")
-MOST_DIGITS = 1500
+MOST_DIGITS = 3000
 # Two precisions whose values are this close have found the exact one.
 AGREEMENT = 1e-12
 

@@ -92,11 +92,11 @@ def is_inside(exact, point):
     return all(e.room(x) >= 0 for e, x in zip(exact.elements, point, strict=True))
 
 
-def directions(information):
-    """Pairs of a curvature and a direction, in which the information is diagonal."""
+def directions(information, scaled=True):
+    """Pairs of a curvature and a direction, in which the information is diagonal. `scaled` takes out the units."""
     if not len(information):
         return []
-    sizes = np.array([mp.sqrt(abs(entry)) or mpf(1) for entry in information.diagonal()], object)
+    sizes = np.array([mp.sqrt(abs(entry)) if scaled and entry else mpf(1) for entry in information.diagonal()], object)
     curvatures, vectors = mp.eigsy(mp.matrix((information / np.outer(sizes, sizes)).tolist()))
     return list(zip(curvatures, np.array(vectors.T.tolist(), object) / sizes, strict=True))
 
@@ -104,19 +104,20 @@ def directions(information):
 def uphill(information, score, longest=2):
     """Newton's step, turned uphill and cut to a length in each direction."""
     step = np.zeros(len(score), object)
-    for curvature, direction in directions(information):
+    # Scaling would mix a flat element into the other directions, and cutting it short would cut them too.
+    for curvature, direction in directions(information, scaled=False):
         if slope := direction @ score:
             step += direction * (slope / max(abs(curvature), abs(slope) * max(abs(direction)) / longest))
     return step
 
 
-def climb(exact, point, moving, target, steps=12):
+def climb(exact, point, moving, target, steps=25, curved=True):
     """Newton's method until the value reaches `target`. Gives the value, and whether it has settled short of that."""
     value = exact(point)
     for _ in range(steps):
         if value >= target or value == -mp.inf:
             break
-        chart = Chart(exact, point, moving, curved=True)
+        chart = Chart(exact, point, moving, curved)
         _, score, information = chart.derivatives()
         step = uphill(information, score)
         if step @ score < 1e-3 * min(target - value, 1):

@@ -81,7 +81,8 @@ class Profiles:
             for start in self._starts(i, value):
                 moving = [j for j, e in enumerate(self.exact.elements) if j != i and e.room(start[j]) > 0]
                 ends.append(climb(self.exact, start, moving, target))
-                if ends[-1][0] >= target:
+                # Logarithms bend a ridge such as a + b = 1, along which Newton's method then crawls.
+                if ends[-1][0] >= target or climb(self.exact, start, moving, target, 8, curved=False)[0] >= target:
                     return
         fall = float(self.value - max(reached for reached, _ in ends))
         kind = Kind.VERDICT if all(settled for _, settled in ends) else Kind.UNDECIDED
