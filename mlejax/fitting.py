@@ -8,6 +8,7 @@ import numpy as np
 
 from mlejax import limits, trees
 from mlejax.checks.debugger import explain, explain_invalid
+from mlejax.checks.walls import explain_wall
 from mlejax.data.digests import row_signatures
 from mlejax.options import Options
 from mlejax.parameters.layout import Layout
@@ -65,6 +66,10 @@ def fit_problem(problem: Problem, options: Options, many: bool, executor: Any = 
                 faults[int(part.members[dataset])] = (
                     _explained(problem, part, dataset, session) if in_full else _UNEXPLAINED
                 )
+            walled = wanted[np.isin(estimates.ending[part.members[wanted]], [Ending.WALL, Ending.ROUNDING])]
+            for dataset in walled[:_EXPLAINED_IN_FULL] if part.packed is None and options.strategy(layout.size).hessian else ():
+                member = int(part.members[dataset])
+                faults[member] = explain_wall(_alone(problem, part, dataset, session), point[member])
 
     none = np.zeros(0, int)
     every = trees.concatenate([Optima(none, np.zeros((0, elements)), np.zeros(0), none, none), *optima])
@@ -95,10 +100,14 @@ def _slices(
     return ((dataset, fit_slice(problem, options, part, job, dataset)) for dataset in slices)
 
 
-def _explained(problem: Problem, part: Part, dataset: int, session: Session) -> str:
+def _alone(problem: Problem, part: Part, dataset: int, session: Session) -> Engine:
     hessian = problem.starts.layout.size <= limits.MOST_PARAMETERS_CHECKED_WITHOUT_COV
     job = problem.job(part._replace(packed=None, typical=part.datasets.lengths[[dataset]]), session, hessian=hessian)
-    engine, start = Engine(job, np.array([dataset]), Options.tol), problem.starts.point[part.members[dataset]]
+    return Engine(job, np.array([dataset]), Options.tol)
+
+
+def _explained(problem: Problem, part: Part, dataset: int, session: Session) -> str:
+    engine, start = _alone(problem, part, dataset, session), problem.starts.point[part.members[dataset]]
     if part.packed is not None:
         return explain(engine, start) or _NO_MODE
     restrictions = problem.restrictions

@@ -62,9 +62,9 @@ def put_in_order(problem: Problem, engine: Engine, result: Search, strategy: Str
         points = layout.just_inside(ordered[moved], engine.given[moved])
         before = engine[moved].values(points)
         exact = strategy._replace(optimiser=None, curvature=None) if strategy.hessian else strategy
-        again = attempt(engine[moved], points, exact, partial(draws.retreats, points, found.point[moved]))
+        again = attempt(engine[moved], points, exact, partial(draws.retreats, layout, points, found.point[moved]))
         kept = (np.abs(before - found.value[moved]) < 1e-3) & (
             again.findings.ending <= np.maximum(found.ending[moved], Ending.SCORE_ONLY)
         )
-        kept &= same_level(again.findings.value, found.value[moved], found.noise[moved])
+        kept &= same_level(again.findings.value, found.value[moved], found.error[moved])
         trees.put(found, moved[kept], trees.take(again.findings._replace(steps=found.steps[moved]), kept))

@@ -17,7 +17,8 @@ from mlejax.verdicts.findings import Findings
 class Estimates(NamedTuple):
     """Everything is on the natural scale, with the datasets on the first axis.
 
-    `cov` is None if it was not wanted. Users see NaN in it for the elements that are `unknown`.
+    `cov` is None if it was not wanted. Users see NaN in it for the elements that are `unknown`. `rounding`
+    bounds the error of `loglik`, and `separated` says that a divergence has the marks of separated classes.
     """
 
     values: np.ndarray
@@ -32,6 +33,9 @@ class Estimates(NamedTuple):
     ending: np.ndarray
     verdicts: np.ndarray
     ridge: np.ndarray
+    starts: np.ndarray
+    rounding: np.ndarray
+    separated: np.ndarray
 
     @property
     def fixed(self) -> np.ndarray:
@@ -82,7 +86,7 @@ class Record(NamedTuple):
     """All that a result shows, and all that is saved.
 
     `limits` has shape [datasets, 2, elements], and `rows` is from `row_signatures`. `faults` says why a dataset is
-    invalid, and `notes` why one has no covariance.
+    invalid or what wall stopped it, and `notes` why one has no covariance.
     """
 
     schema: Schema
@@ -132,12 +136,15 @@ def invalid_estimates(count: int, layout: Layout, with_cov: bool) -> Estimates:
         ending=np.full(count, Ending.INVALID, np.int8),
         verdicts=np.full(shape, np.where(layout.fixed, Verdict.FIXED, Verdict.INTERIOR), np.int8),
         ridge=np.zeros(shape, np.float32),
+        starts=np.zeros(count, np.int32),
+        rounding=np.zeros(count),
+        separated=np.zeros(count, bool),
     )
 
 
 def estimates_of(layout: Layout, given: np.ndarray, result: Search, with_cov: bool) -> Estimates:
     found = result.best.findings
-    invalid = found.ending >= Ending.INVALID
+    invalid = np.isin(found.ending, [Ending.INVALID, Ending.UNMET])
     if with_cov:
         found.covariance[:, layout.fixed] = found.covariance[:, :, layout.fixed] = 0.0
     return Estimates(
@@ -155,7 +162,17 @@ def estimates_of(layout: Layout, given: np.ndarray, result: Search, with_cov: bo
         ridge=np.nan_to_num(found.ridge / np.abs(found.ridge).max(1, keepdims=True))
         if found.ridge.any()
         else found.ridge,
+        starts=np.maximum(np.bincount(result.owner, minlength=len(invalid)), 1),
+        rounding=found.error,
+        separated=_is_separation(given, result),
     )
+
+
+def _is_separation(given: np.ndarray, result: Search) -> np.ndarray:
+    """A concave likelihood of probabilities, in which only unconstrained coefficients diverge."""
+    found = result.best.findings
+    limited = (found.verdicts == Verdict.DIVERGING) & np.isfinite(given[:, 1:]).any(1)
+    return (found.ending == Ending.FINITE_SUPREMUM) & result.best.concave & (found.value <= 1e-6) & ~limited.any(1)
 
 
 def optima_of(layout: Layout, given: np.ndarray, result: Search, by_level: bool) -> Optima:
@@ -175,7 +192,7 @@ def optima_of(layout: Layout, given: np.ndarray, result: Search, by_level: bool)
     while pending.size:
         lead = pending[np.searchsorted(owner[pending], owner[pending])]
         close = ~(np.abs(values[pending] - values[lead]) > reach[lead]) | runs.unknown[lead] | runs.unknown[pending]
-        noise = np.maximum(runs.noise[lead], runs.noise[pending])
+        noise = np.maximum(runs.error[lead], runs.error[pending])
         same = (by_level | close.all(1)) & same_level(runs.value[lead], runs.value[pending], noise)
         leader[pending[same]] = lead[same]
         pending = pending[~same]

@@ -14,6 +14,9 @@ from mlejax.runner.chunk import Job
 from mlejax.runner.engine import Engine
 from mlejax.runner.search import Search, search
 
+_JUST_INSIDE = 25.0
+"""Inference needs logarithms, so it sees an estimate that is on a bound as this many factors of e inside its start."""
+
 
 class Slice(NamedTuple):
     """`searched` marks the datasets that had several runs. `optima` numbers the datasets within the slice."""
@@ -47,7 +50,8 @@ def fit_slice(problem: Problem, options: Options, part: Part, job: Job, dataset:
         optima = optima._replace(values=relabelled(problem, optima.values))
     searched = np.bincount(result.owner, minlength=len(dataset)) > 0
     estimates = _estimates(problem, engine.given, result, options.cov is not None)
-    return Slice(estimates, result.best.findings.point, result.best.findings.value, searched, optima)
+    point = layout.off_bounds(result.best.findings.point, result.best.start, _JUST_INSIDE)
+    return Slice(estimates, point, result.best.findings.value, searched, optima)
 
 
 def _estimates(problem: Problem, given: np.ndarray, result: Search, with_cov: bool) -> Estimates:

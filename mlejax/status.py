@@ -13,7 +13,7 @@ class Status(enum.StrEnum):
     UNIDENTIFIED = "UNIDENTIFIED"
     """A maximum, with a flat direction."""
     DIVERGED = "DIVERGED"
-    """There is no finite maximum."""
+    """The highest likelihood that was found needs a parameter to be infinite, or is unbounded."""
     NOT_CONVERGED = "NOT_CONVERGED"
     """The solver stalled or ran out of steps."""
     INVALID = "INVALID"
@@ -33,6 +33,11 @@ class Verdict(enum.IntEnum):
     UNIDENTIFIED = 3
     KINK = 4
     FIXED = 5
+    NEAR_BOUND = 6
+    """It tends to a limit along a ridge, and is reported just short of it. Users see "at_bound"."""
+
+
+AT_A_LIMIT = (Verdict.AT_BOUND, Verdict.NEAR_BOUND, Verdict.DIVERGING)
 
 
 class Ending(enum.IntEnum):
@@ -51,6 +56,7 @@ class Ending(enum.IntEnum):
     ROUNDING = 10
     INVALID = 11
     UNMET = 12
+    WALL = 13
 
 
 STATUS_OF = {
@@ -65,6 +71,7 @@ STATUS_OF = {
     Ending.STALLED: Status.NOT_CONVERGED,
     Ending.ABANDONED: Status.NOT_CONVERGED,
     Ending.ROUNDING: Status.NOT_CONVERGED,
+    Ending.WALL: Status.NOT_CONVERGED,
     Ending.INVALID: Status.INVALID,
     Ending.UNMET: Status.INVALID,
 }

@@ -24,7 +24,7 @@ def explain_invalid(engine: Engine, start: np.ndarray) -> str:
     return f"{cause} No other start that was tried is any better."
 
 
-def explain(engine: Engine, point: np.ndarray) -> str | None:
+def explain(engine: Engine, point: np.ndarray, at_what: str = "at the start") -> str | None:
     """What is not finite at `point` and why, or None if all is."""
     job, dataset, layout = engine.job, int(engine.dataset[0]), engine.layout
     at = engine.evaluate(
@@ -73,7 +73,7 @@ def explain(engine: Engine, point: np.ndarray) -> str | None:
     else:
         involved = elements_moved_by(engine, point[None], direction[None] > 0)[0]
         what = f"The {_QUANTITIES[order]} for {listing(np.array(layout.schema.names)[involved])} is not finite"
-    return f"{what} {where}, at the start {setting}. {_cause(node, value, operands, order)}"
+    return f"{what} {where}, {at_what} {setting}. {_cause(node, value, operands, order)}"
 
 
 def _fails(engine: Engine, order: int, common: Any, row: Any) -> jax.Array:

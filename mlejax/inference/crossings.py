@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlejax import trees
+from mlejax.inference.other_modes import higher_elsewhere
 from mlejax.inference.springs import Pulled, Springs
 from mlejax.status import Ending
 
@@ -74,7 +75,17 @@ def find_crossings(springs: Springs, directions: np.ndarray, drop: float) -> Cro
     at_end = (springs.runaway * directions).sum(1) > 0.999
     reach = np.select([springs.on_the_support, at_end], [Reach.IRREGULAR, Reach.OPEN], Reach.SEARCHING)
     result = Crossings(directions * np.nan, reach, 0 * zeros, site.values)
+    checked = np.zeros(count, bool)
     for number in range(_MOST_ROUNDS):
+        if not (result.reach == Reach.SEARCHING).any() and (crossed := (result.reach == Reach.CROSSED) & ~checked).any():
+            higher = np.full_like(rays.start, np.nan)
+            higher[crossed] = higher_elsewhere(springs[crossed], result.y[crossed], rays.safe[crossed])
+            # The ray goes on from the higher maximum, for which this point is still inside.
+            again = np.isfinite(higher).all(1)
+            checked |= crossed & ~again
+            rays.start[again] = rays.safe[again] = higher[again]
+            rays.aim[again], rays.outside[again], result.reach[again] = rays.distance[again], np.inf, Reach.SEARCHING
+            rays.inside[again] = rays.root[again] = rays.stalls[again] = 0.0
         if not (active := np.flatnonzero(result.reach == Reach.SEARCHING)).size:
             break
         now, along = trees.take(rays, active), directions[active]

@@ -16,16 +16,17 @@ from mlejax.options import Options
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.starts import Starts, redeclared
 from mlejax.problem import Part, Problem, new_part
-from mlejax.record import Estimates, on_the_support
+from mlejax.record import Estimates, Record, on_the_support
 from mlejax.runner import draws
 from mlejax.runner.attempts import Conditions, Strategy, attempt
 from mlejax.runner.engine import Engine
 from mlejax.runner.threads import Session
-from mlejax.status import Verdict
+from mlejax.status import AT_A_LIMIT
 from mlejax.verdicts.findings import Findings
 
 _SLICE_BYTES = 2**26
 _SINGULAR = 1e-14
+_RUNNERS_UP = 3
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,20 @@ class Fitted:
     point: np.ndarray
     value: np.ndarray
     estimates: Estimates
+    others: np.ndarray
+    """The parameters at the next best optima, with axes [members, optima, elements], or NaN."""
 
     @classmethod
     def of(cls, problem: Problem, options: Options, solution: Solution, prints: Any = None) -> "Fitted":
         """`prints` are the problem's `fingerprints`, if they are at hand."""
         (record, point, value), prints = solution, prints or fingerprints(problem)
-        return cls(problem, options, prints, np.arange(len(point)), point, value, record.estimates)
+        return cls(problem, options, prints, np.arange(len(point)), point, value, record.estimates, _runners_up(record))
 
     def __len__(self) -> int:
         return len(self.members)
 
     def __getitem__(self, index: Any) -> Any:
-        by_member = {name: getattr(self, name) for name in ("members", "point", "value", "estimates")}
+        by_member = {name: getattr(self, name) for name in ("members", "point", "value", "estimates", "others")}
         return replace(self, **trees.take(by_member, index))
 
     @property
@@ -122,13 +125,14 @@ class Site(Fitted):
 
     def refit(self, engine: Engine, starts: np.ndarray, safe: np.ndarray, rough: Any = False) -> Findings:
         """A start that is not finite retreats toward one that is `safe`. A `rough` run that halts is abandoned."""
-        conditions = Conditions(np.zeros(len(starts), bool), np.where(rough, np.inf, np.full(len(starts), -np.inf)))
-        return attempt(engine, starts, self.strategy, partial(draws.retreats, starts, safe), conditions).findings
+        conditions = Conditions.usual(len(starts))
+        conditions.to_beat[rough] = np.inf
+        return attempt(engine, starts, self.strategy, partial(draws.retreats, self.layout, starts, safe), conditions).findings
 
     def resumed(self, found: Findings | None = None) -> np.ndarray:
         """Starts for nearby problems. What has run to a bound or to infinity begins afresh, or it might stay there."""
         point, verdicts = (self.point, self.estimates.verdicts) if found is None else (found.point, found.verdicts)
-        astray = (verdicts == Verdict.DIVERGING) | (verdicts == Verdict.AT_BOUND)
+        astray = np.isin(verdicts, AT_A_LIMIT)
         return np.where(self.layout.coordinates_behind(astray), self.start, point) if astray.any() else point
 
     @cached_property
@@ -163,6 +167,15 @@ class Site(Fitted):
         if redrawn and callable(self.problem.definition.params) and self.problem.definition.starts is None:
             begun = redeclared(begun, self.problem.definition.params, datasets.dataset)
         return self.problem._replace(parts=[part], starts=begun, faults={}, collection=None)
+
+
+def _runners_up(record: Record) -> np.ndarray:
+    dataset = record.optima.dataset
+    rank = np.arange(len(dataset)) - np.searchsorted(dataset, dataset)
+    kept = (rank > 0) & (rank <= _RUNNERS_UP)
+    others = np.full((len(record.nobs), rank[kept].max(initial=0), record.schema.elements), np.nan)
+    others[dataset[kept], rank[kept] - 1] = record.optima.values[kept]
+    return others
 
 
 def square_root(covariances: np.ndarray) -> np.ndarray:

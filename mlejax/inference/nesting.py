@@ -25,7 +25,7 @@ from mlejax.options import Options
 from mlejax.parameters.schema import Schema
 from mlejax.record import Record
 from mlejax.runner.engine import Engine
-from mlejax.status import Verdict
+from mlejax.status import AT_A_LIMIT, Verdict
 from mlejax.verdicts.findings import elements_moved_by
 
 _PERFECT = 1e-6
@@ -196,4 +196,4 @@ def _twins(restricted: Schema, full: Schema) -> np.ndarray:
 
 
 def _is_irregular(verdicts: np.ndarray) -> np.ndarray:
-    return np.isin(verdicts, [Verdict.AT_BOUND, Verdict.DIVERGING, Verdict.UNIDENTIFIED])
+    return np.isin(verdicts, [*AT_A_LIMIT, Verdict.UNIDENTIFIED])

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlejax import limits
+from mlejax import limits, trees
 from mlejax.inference.crossings import Reach, find_crossings, note_rises
 from mlejax.inference.fitted import Fitted
+from mlejax.inference.other_modes import higher_elsewhere
 from mlejax.inference.springs import Springs
 from mlejax.inference.wald import check_level
 from mlejax.likelihood.quantities import Quantity
@@ -90,6 +91,9 @@ def heights(fitted: Fitted, quantity: Quantity | None, entries: np.ndarray, at: 
             continue
         springs, target, slack = springs[runs], target[runs], slack[runs]
         pulled = springs.pull(target, slack, springs.site.resumed(), springs.site.point)
+        higher = higher_elsewhere(springs, pulled.y, pulled.point)
+        if (again := np.isfinite(higher).all(1)).any():
+            trees.put(pulled, again, springs[again].pull(target[again], slack[again], higher[again], higher[again]))
         short = target - pulled.y
         drop = np.where((np.abs(short).max(1) < 10 * slack), pulled.drop + (pulled.force * short).sum(1), np.inf)
         index = (where[runs // at.shape[1]], runs % at.shape[1])

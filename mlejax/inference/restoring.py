@@ -11,7 +11,7 @@ from mlejax.inference.fitted import Fitted
 from mlejax.options import Options
 from mlejax.problem import Problem
 from mlejax.record import Record, invalid_estimates
-from mlejax.status import Ending, Verdict
+from mlejax.status import AT_A_LIMIT, Ending
 
 
 def options_of(record: Record, many: bool, given: dict[str, Any]) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def restore(record: Record, problem: Problem, options: Options) -> Fitted:
     if layout.schema.names != record.schema.names:
         raise ValueError(f"This model's parameters are not the result's: {layout.schema.names[:8]}.")
     require_same_rows(record, problem)
-    astray = layout.coordinates_behind(np.isin(saved.verdicts, [Verdict.AT_BOUND, Verdict.DIVERGING]))
+    astray = layout.coordinates_behind(np.isin(saved.verdicts, AT_A_LIMIT))
     point = layout.unconstrain(saved.values, given)
     resumed = problem.starts._replace(point=np.where(astray | ~np.isfinite(point), starts, point))
     solution = fit_problem(problem._replace(starts=resumed), options, many=len(point) > 1)

@@ -128,14 +128,18 @@ class Springs:
         """Where a move in y is likely to take the coordinates."""
         return points + (self.tangents @ move[:, :, None])[:, :, 0]
 
+    def pulled_to(self, target: np.ndarray, slack: np.ndarray) -> Engine:
+        frame, quantity = self.frame, self.quantity
+        linked = frame.centre + (frame.axes @ target[:, :, None])[:, :, 0]
+        setting = frame.entries, frame.lo, frame.hi, linked, np.linalg.inv(frame.axes) / slack[:, None, None]
+        spring = Addend(Term(_spring, quantity and quantity.function), quantity.captured if quantity else (), setting)
+        return self.engine.plus(spring)
+
     def pull(
         self, target: np.ndarray, slack: np.ndarray, starts: np.ndarray, safe: np.ndarray, rough: Any = False
     ) -> Pulled:
         site, frame, quantity = self.site, self.frame, self.quantity
-        linked = frame.centre + (frame.axes @ target[:, :, None])[:, :, 0]
-        setting = frame.entries, frame.lo, frame.hi, linked, np.linalg.inv(frame.axes) / slack[:, None, None]
-        spring = Addend(Term(_spring, quantity and quantity.function), quantity.captured if quantity else (), setting)
-        found = site.refit(self.engine.plus(spring), starts, safe, rough)
+        found = site.refit(self.pulled_to(target, slack), starts, safe, rough)
         values = site.layout.constrain(found.point, site.given)
         y = frame.whitened(np.take_along_axis(quantity.values(values) if quantity else values, frame.entries, 1))
         force = (target - y) / slack[:, None] ** 2
@@ -166,7 +170,7 @@ def _elements(site: Site, index: np.ndarray) -> _Entries:
     estimates, (lo, hi) = site.estimates, site.problem.starts.limits[site.members][:, :, index].swapaxes(0, 1)
     values, starts = site.values[:, index], site.layout.constrain(site.start, site.given)[:, index]
     on_limit = 1 * (estimates.values[:, index] == hi) - (estimates.values[:, index] == lo)
-    runaway = np.where(estimates.verdicts[:, index] == Verdict.DIVERGING, np.sign(values - starts), on_limit)
+    runaway = np.where(np.isin(estimates.verdicts[:, index], [Verdict.DIVERGING, Verdict.NEAR_BOUND]), np.sign(values - starts), on_limit)
     cov = site.bread[:, index[:, :, None], index[:, None, :]]
     flags = estimates.unknown[:, index], site.on_the_support[:, index]
     return _Entries(values, starts, lo, hi, cov, site.bread[:, index], *flags, runaway)

@@ -1,5 +1,6 @@
 """Replace those of JAX's functions whose values or derivatives are wrong. Corrections are always on."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from mlejax import special
 from mlejax.likelihood.domains import within_domain
 from mlejax.likelihood.graph import Graph, Node, call, from_jaxpr, with_bodies
 from mlejax.likelihood.patterns import custom_function, inlined, unbroadcast
-from mlejax.likelihood.twins import stable_twin
+from mlejax.likelihood.twins import idle_logarithm, stable_twin
 from mlejax.special.bessel import i0e
 from mlejax.special.elementary import unvectorised_logaddexp
 
@@ -30,16 +31,20 @@ _PRIMITIVES: dict[str, Any] = {
 }
 
 
-def corrected(graph: Graph) -> Graph:
+def corrected(graph: Graph, parameters: Iterable[Node] = ()) -> Graph:
     """The graph with its corrections, stable twins and checks of the library densities' domains."""
+    moving = graph.dependents(parameters)
 
-    def correct(_: Node, node: Node) -> Node | None:
+    def correct(old: Node, node: Node) -> Node | None:
         if _is_checkpointed_loop(node):
             return _without_its_rule(node)
         if node.dtype != np.float64:
             return with_bodies(node, lambda body, _: corrected(body))
         new = _function(node) or _zero_weight(node) or _weighted_logsumexp(node) or node
-        return within_domain(node, stable_twin(new) or new)
+        twin = stable_twin(new)
+        if not twin and new.name == "mul" and sum(moves := [each in moving for each in old.inputs]) == 1:
+            twin = idle_logarithm(new.inputs[moves[0]], new.inputs[moves[1]])
+        return within_domain(node, twin or new)
 
     return graph.rewritten(correct)
 

@@ -40,7 +40,7 @@ class Density:
         self.per_row = per_row
         self.parameters = graph.inputs[:parameters]
         self.columns = graph.inputs[parameters : parameters + len(per_row)]
-        self.graph = corrected(graph)
+        self.graph = corrected(graph, self.parameters)
         self.row = Graph(graph.inputs, self.graph.outputs[:1])
         self.extra = Graph(graph.inputs, self.graph.outputs[1:]) if len(graph.outputs) > 1 else None
         self._rewritten: dict[bool, Rewritten] = {}
@@ -54,7 +54,7 @@ class Density:
 
     @cached_property
     def corrected_terms(self) -> Graph:
-        return corrected(self.terms)
+        return corrected(self.terms, self.parameters)
 
     @cached_property
     def guarded_terms(self) -> Graph:

@@ -1,6 +1,6 @@
 """The log-likelihood of one block of rows, and its derivatives in the free coordinates."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mlejax.likelihood import rounding
 from mlejax.likelihood.density import Density
 from mlejax.likelihood.differentiation import Mode
-from mlejax.likelihood.graph import Graph
+from mlejax.likelihood.graph import Graph, Node
 from mlejax.likelihood.rewrites.kernel import Kernel
 from mlejax.likelihood.smoothing import smoothed
 from mlejax.likelihood.surface import Summand, Surface, View
@@ -80,14 +81,7 @@ class Objective(Surface):
             return smoothed(graph, density.parameters, args_at(v, row), *view.smoothing)
 
         def rows(v: jax.Array) -> tuple[jax.Array, jax.Array]:
-            if any(density.per_row):
-                axes = [0 if per_row else None for per_row in density.per_row]
-                terms = jax.vmap(lambda *row: term(0, v, *row), axes)(*block.columns)
-            else:
-                terms = term(0, v, *block.columns) * (block.rows if block.weights is None else 1)
-            weights = row_weights(block, length)
-            terms = weights * jnp.where((weights != 0) | jnp.isfinite(terms), terms, 0.0)
-            return terms.sum(), jnp.abs(terms).sum()
+            return self._over_rows(lambda _, *row: term(0, v, *row), block, None)
 
         def extra(v: jax.Array) -> tuple[jax.Array, jax.Array]:
             value = term(1, v, *block.columns)
@@ -105,6 +99,46 @@ class Objective(Surface):
             yield Summand(block.rows > 0, staged, 0.0 if hessian is None else hessian)
         if density.extra is not None:
             yield Summand(block.is_first, extra)
+
+    def bounded_value(self, u: jax.Array, view: View, block: Block, captured: tuple[Any, ...]) -> jax.Array:
+        """For an objective without a kernel. The value is the density's own, whatever the view's smoothing."""
+        density, leaves = self.density, self.leaves(u, view)
+        # The guards of a guarded graph are for derivatives in forward mode alone.
+        graph = self.graph if self.mode == density.mode else density.graph
+        moving = graph.dependents(density.parameters)
+        by_row = graph.dependents(node for node, per_row in zip(density.columns, density.per_row, strict=True) if per_row)
+
+        def total(charge: rounding.Charge, accounts: Any) -> tuple[jax.Array, jax.Array]:
+            # With an account for each row, the rows' errors are added up in one pass.
+            once, for_each_row = accounts
+            params = [
+                charge(leaf, jnp.abs(leaf) * is_rounded, once) if is_rounded.any() else leaf
+                for leaf, is_rounded in zip(leaves, self.layout.transformed, strict=True)
+            ]
+
+            def term(output: Node, own: jax.Array, *row: Any) -> jax.Array:
+                part, args = Graph(graph.inputs, (output,)), [*params, *row, *captured]
+                return jnp.asarray(rounding.evaluate(part, args, moving, charge, lambda n: own if n in by_row else once)[0])
+
+            sums = self._over_rows(lambda own, *row: term(graph.outputs[0], own, *row), block, for_each_row)
+            value, magnitude = (jnp.where(block.rows > 0, each, 0.0) for each in sums)
+            for output in graph.outputs[1:]:
+                value += jnp.where(block.is_first, term(output, once, *block.columns), 0.0)
+            return value, magnitude
+
+        accounts = jnp.zeros(()), jnp.zeros(self.length(block) if by_row else ())
+        (value, magnitude), errors = rounding.value_and_bound(total, accounts, density.mode.forward_gradient)
+        return jnp.stack([value, sum(map(jnp.sum, jax.tree.leaves(errors))) + 2 * rounding.UNIT * magnitude])
+
+    def _over_rows(self, term: Callable[..., jax.Array], block: Block, own: Any) -> tuple[jax.Array, jax.Array]:
+        """The weighted sum of `term(own, *row)` and of its size, where `own` has an entry for each row."""
+        if any(self.density.per_row):
+            terms = jax.vmap(term, [0, *(0 if per_row else None for per_row in self.density.per_row)])(own, *block.columns)
+        else:
+            terms = term(own, *block.columns) * (block.rows if block.weights is None else 1)
+        weights = row_weights(block, self.length(block))
+        terms = weights * jnp.where((weights != 0) | jnp.isfinite(terms), terms, 0.0)
+        return terms.sum(), jnp.abs(terms).sum()
 
 
 def row_weights(block: Block, length: int) -> jax.Array:

@@ -13,6 +13,13 @@ import numpy as np
 
 from mlejax.likelihood.graph import Graph, Node
 
+_DISTANCES: dict[str, Any] = {
+    **dict.fromkeys(["log", "sqrt", "pow", "domain"], lambda x: x),
+    "log1p": lambda x: 1 + x,
+    "log1mexp": lambda x: -x,
+}
+"""How far the first argument of each function is from the end of its domain."""
+
 
 def kinks(graph: Graph, parameters: Sequence[Node]) -> list[Node]:
     """The operations that choose between two values, where the choice depends on a parameter."""
@@ -33,18 +40,30 @@ def comparisons(graph: Graph, parameters: Sequence[Node]) -> list[Node]:
     return [n for n in graph.nodes if n in moving and n.name in ("lt", "le", "gt", "ge") and n.inputs[0].is_float]
 
 
+def domains(graph: Graph, parameters: Sequence[Node]) -> list[Node]:
+    """The functions whose first argument can reach the end of their domain as a parameter moves."""
+    moving = graph.dependents(parameters)
+
+    def is_limited(node: Node) -> bool:
+        if node.name == "pow":
+            return node.inputs[0].name in ("add", "sub", "dot_general")
+        return node.name in _DISTANCES and node.inputs[0].name not in ("exp", "square", "abs")
+
+    return [node for node in graph.nodes if is_limited(node) and node.inputs[0] in moving]
+
+
 def smoothed(graph: Graph, parameters: Sequence[Node], args: Sequence[Any], width: Any, barrier: Any) -> jax.Array:
     """The graph's value with its kinks rounded over `width`, plus `barrier` times the log distance to each edge."""
-    choices = kinks(graph, parameters)
+    choices, limited = kinks(graph, parameters), domains(graph, parameters)
 
     def nudged(nudges: list[jax.Array]) -> tuple[jax.Array, Any]:
-        nudge_of = dict(zip(choices, nudges, strict=True))
+        nudge_of = dict(zip([*choices, *limited], nudges, strict=True))
         values = graph.values(args, lambda node, value, _: value + nudge_of[node] if node in nudge_of else value)
         return jnp.asarray(values[graph.outputs[0]]), [values[n] - _alternative(n, values) for n in choices]
 
-    zeros = [jnp.zeros(node.shape, node.dtype) for node in choices]
+    zeros = [jnp.zeros(node.shape, node.dtype) for node in (*choices, *limited)]
     (total, gaps), sensitivities = jax.value_and_grad(nudged, has_aux=True)(zeros)
-    for gap, sensitivity in zip(gaps, sensitivities, strict=True):
+    for gap, sensitivity in zip(gaps, sensitivities, strict=False):
         # At a kink that can be a maximum the lower branch is chosen: min(a, b) = (a + b - |a - b|) / 2.
         lead = sensitivity * jnp.where(jnp.isfinite(gap), gap, 0.0)
         total -= jnp.where(lead <= 0, lead + jnp.sqrt(lead**2 + width**2), 0.0).sum() / 2
@@ -55,6 +74,12 @@ def smoothed(graph: Graph, parameters: Sequence[Node], args: Sequence[Any], widt
         distance = jnp.subtract(*(values[side] for side in comparison.inputs))
         is_edge = ~jnp.isfinite(reversed_[graph.outputs[0]]) & jnp.isfinite(distance)
         total += barrier * jnp.log(jnp.abs(jnp.where(is_edge, distance, 1.0))).sum()
+    for function, sensitivity in zip(limited, sensitivities[len(choices) :], strict=True):
+        spoilt = graph.values(args, lambda node, value, _, it=function: value * np.nan if node is it else value)  # type: ignore[misc]
+        distance = _DISTANCES[function.name](values[function.inputs[0]])
+        # A logarithm is its own barrier, unless it is multiplied by 0.
+        is_edge = jnp.isnan(spoilt[graph.outputs[0]]) & ((sensitivity == 0) | (not function.name.startswith("log")))
+        total += barrier * jnp.log(jnp.where(is_edge & (distance > 0) & (distance < np.inf), distance, 1.0)).sum()
     return total
 
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from mlejax.likelihood.differentiation import Function, Mode
+from mlejax.likelihood.rounding import UNIT
 from mlejax.parameters.layout import Layout
 
 
@@ -60,6 +61,10 @@ class Surface:
     def value(self, u: jax.Array, view: View, data: Any, captured: Any) -> jax.Array:
         """As `first_order`, without the score."""
         return _total(lambda part: jnp.stack(part.function(u)), self.summands(u, view, data, captured, order=0))
+
+    def bounded_value(self, u: jax.Array, view: View, data: Any, captured: Any) -> jax.Array:
+        """The value, and a bound on its rounding error."""
+        return self.value(u, view, data, captured) * jnp.array([1.0, 4 * UNIT])
 
     def information_product(
         self, u: jax.Array, direction: jax.Array, view: View, data: Any, captured: Any

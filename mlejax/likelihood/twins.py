@@ -11,7 +11,7 @@ from jax import lax
 from jax.scipy.special import log_ndtr, ndtr
 
 from mlejax import special
-from mlejax.likelihood.graph import Node
+from mlejax.likelihood.graph import Node, literal
 from mlejax.likelihood.patterns import ONE, ZERO, apply, custom_function, minus, other_term, same
 from mlejax.special import stable
 from mlejax.special.elementary import unvectorised_logaddexp
@@ -30,6 +30,14 @@ def stable_twin(node: Node) -> Node | None:
     rule = _RULES.get(node.name)
     twin = rule and rule(*node.inputs)
     return replace(twin, site=twin.site or node.site) if twin and twin.inputs else twin
+
+
+def idle_logarithm(factor: Node, log: Node) -> Node | None:
+    """`y * log(p)` is NaN where y and p are both 0, though its limit in p is 0. With that, p can land on its bound."""
+    if log.name not in ("log", "log1p") or factor.name == "literal":
+        return None
+    argument = apply(stable.spared, factor, log.inputs[0], ZERO if log.name == "log" else literal(np.float64(-1)))
+    return apply(lax.mul, factor, replace(log, inputs=(argument,), shape=argument.shape))
 
 
 def _function(node: Node) -> tuple[str, tuple[Node, ...]]:

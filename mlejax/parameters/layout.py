@@ -7,7 +7,7 @@ import numpy as np
 
 from mlejax.parameters import transforms
 from mlejax.parameters.schema import Leaf, Schema
-from mlejax.parameters.transforms import Given, Transform
+from mlejax.parameters.transforms import ON_BOUND, Given, Transform
 
 
 class Piece(NamedTuple):
@@ -43,6 +43,8 @@ class Layout:
                 self.size += transform.size
                 self.fixed[span.start + where] |= not transform.size
         self.logarithmic = np.concatenate([piece.transform.logarithmic for piece in self.pieces])
+        self.limits = np.concatenate([piece.transform.limits for piece in self.pieces])
+        """How many limits each coordinate can be put on."""
         self._is_diagonal = len(self.pieces) == len(schema.leaves) and all(
             piece.transform.is_elementwise for piece in self.pieces
         )
@@ -54,6 +56,14 @@ class Layout:
         leaves = tuple(Leaf(leaf.name, "interval", leaf.shape, leaf.labels) for leaf in schema.leaves)
         none = np.zeros(schema.elements, bool)
         return cls(Schema(schema.template, leaves), none, none, none)
+
+    @property
+    def transformed(self) -> list[np.ndarray]:
+        """For each parameter array, the elements that are computed from coordinates, and so are rounded."""
+        marks = np.zeros(self.schema.elements, bool)
+        for piece in self.pieces:
+            marks[piece.elements] = piece.transform.logarithmic.any()
+        return [marks[span].reshape(leaf.shape) for leaf, span in zip(self.schema.leaves, self.schema.spans, strict=True)]
 
     def leaves(self, u: Any, given: Any) -> list[Any]:
         """The parameter arrays at one point. This runs under JAX's transformations."""
@@ -104,6 +114,11 @@ class Layout:
                 for t, marked in marks
             ]
         )
+
+    def off_bounds(self, u: np.ndarray, starts: np.ndarray, depth: float) -> np.ndarray:
+        """Coordinates that are on a limit, moved inside by exp(-depth) of its range or of the start's distance."""
+        inside = np.where(self.limits == 2, np.sign(u) * depth, np.where(starts > -ON_BOUND, starts, 0.0) - depth)
+        return np.where((self.limits > 0) & (np.abs(u) == ON_BOUND), inside, u)
 
     def just_inside(self, values: np.ndarray, given: np.ndarray) -> np.ndarray:
         """The coordinates of values that may lie on their limits."""

@@ -9,6 +9,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+ON_BOUND = 1000.0
+"""A logarithm of minus this, or a logit of this size, stands for the limit itself. The map's slope there is 1."""
+
 
 class Given(NamedTuple):
     """The numbers that a transform takes as given, one per element."""
@@ -34,6 +37,11 @@ class Transform:
     def logarithmic(self) -> np.ndarray:
         """Which coordinates are logarithms or logits, and so have no units."""
         return np.zeros(self.size, bool)
+
+    @property
+    def limits(self) -> np.ndarray:
+        """How many limits each coordinate can be put on."""
+        return self.logarithmic.astype(int)
 
     def constrain(self, u: Any, given: Given) -> Any:
         return u
@@ -85,11 +93,19 @@ class Bounded(Transform):
     def logarithmic(self) -> np.ndarray:
         return np.ones(self.size, bool)
 
+    @property
+    def limits(self) -> np.ndarray:
+        return np.full(self.size, self.has_lo + self.has_hi)
+
     def constrain(self, u: Any, given: Given) -> Any:
         xp = u.__array_namespace__()
-        if self.has_lo and self.has_hi:
-            return given.lo + (given.hi - given.lo) / (1 + xp.exp(-u))
-        return given.lo + xp.exp(u) if self.has_lo else given.hi - xp.exp(u)
+        if not (self.has_lo and self.has_hi):
+            return given.lo + _gap(u) if self.has_lo else given.hi - _gap(u)
+        # From the nearer limit, so that the value is on it exactly, and its derivatives do not cancel.
+        upper = u.real > 0
+        odds = _gap(xp.where(upper, -u, u))
+        distance = (given.hi - given.lo) * odds / xp.where(xp.abs(u.real) == ON_BOUND, 1.0, 1 + odds)
+        return xp.where(upper, given.hi - distance, given.lo + distance)
 
     def unconstrain(self, values: np.ndarray, given: Given) -> np.ndarray:
         if self.has_lo and self.has_hi:
@@ -142,9 +158,15 @@ class Simplex(Coupled):
         return np.log(shares) + np.log(np.maximum(1 - shares, 1e-300))
 
 
+def _gap(u: Any) -> Any:
+    """exp(u), but for the slope at `-ON_BOUND`."""
+    xp = u.__array_namespace__()
+    return xp.where(u.real == -ON_BOUND, u + ON_BOUND, xp.exp(u))
+
+
 def _shares(u: Any, rows: int) -> Any:
     xp, batch = u.__array_namespace__(), u.shape[:-1]
-    ratios = xp.exp(u.reshape(*batch, rows, u.shape[-1] // rows))
+    ratios = _gap(u.reshape(*batch, rows, u.shape[-1] // rows))
     ratios = xp.concatenate([ratios, xp.ones((*batch, rows, 1))], axis=-1)
     return (ratios / ratios.sum(-1, keepdims=True)).reshape(*batch, u.shape[-1] + rows)
 
@@ -165,9 +187,9 @@ class Ordered(Coupled):
         if self.has_lo and self.has_hi:
             return given.lo + (given.hi - given.lo) * xp.cumsum(_shares(u, 1)[..., :-1], axis=-1)
         if self.has_hi:
-            return given.hi - xp.cumsum(xp.exp(u)[..., ::-1], axis=-1)[..., ::-1]
-        first = given.lo[..., :1] + xp.exp(u[..., :1]) if self.has_lo else u[..., :1]
-        return xp.cumsum(xp.concatenate([first, xp.exp(u[..., 1:])], axis=-1), axis=-1)
+            return given.hi - xp.cumsum(_gap(u)[..., ::-1], axis=-1)[..., ::-1]
+        first = given.lo[..., :1] + _gap(u[..., :1]) if self.has_lo else u[..., :1]
+        return xp.cumsum(xp.concatenate([first, _gap(u[..., 1:])], axis=-1), axis=-1)
 
     def unconstrain(self, values: np.ndarray, given: Given) -> np.ndarray:
         gaps = self._log_gaps(values, given)
@@ -200,6 +222,10 @@ class PositiveDefinite(Coupled):
     @property
     def size(self) -> int:
         return int(np.tril(~np.array(self.held)).sum())
+
+    @property
+    def limits(self) -> np.ndarray:
+        return np.zeros(self.size, int)
 
     def constrain(self, u: Any, given: Given) -> Any:
         xp = u.__array_namespace__()

@@ -10,11 +10,11 @@ from mlejax.inference.wald import wald_interval
 from mlejax.record import Record
 from mlejax.results.state import State
 from mlejax.status import STATUS_OF, Ending, Verdict
-from mlejax.verdicts.messages import describe
+from mlejax.verdicts.messages import Account, describe
 from mlejax.wording import counted, listing
 
 STATUSES = np.array([STATUS_OF[ending] for ending in Ending], object)
-VERDICTS = np.array([verdict.name.lower() for verdict in Verdict], object)
+VERDICTS = np.array([verdict.name.lower().replace("near", "at") for verdict in Verdict], object)
 _PENALTIES = {
     None: "",
     "smooth": " The covariance is the inverse penalised information, and nparams the effective degrees of freedom.",
@@ -169,12 +169,12 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 
 def _message(record: Record, dataset: int) -> str:
-    if dataset in record.faults:
+    estimates, recipe = record.estimates, record.recipe
+    if dataset in record.faults and estimates.ending[dataset] == Ending.INVALID:
         return record.faults[dataset]
-    estimates = record.estimates
-    ending, steps = Ending(estimates.ending[dataset]), estimates.steps[dataset]
-    verdicts, ridge, recipe = estimates.verdicts[dataset], estimates.ridge[dataset], record.recipe
-    message = describe(ending, steps, record.schema.names, verdicts, ridge, recipe.penalty == "lasso")
+    account, verdicts = Account(*(getattr(estimates, name)[dataset] for name in Account._fields)), estimates.verdicts[dataset]
+    message = describe(account, record.schema.names, recipe.penalty == "lasso")
+    message += f" {record.faults[dataset]}" if dataset in record.faults else ""
     if estimates.reached[dataset]:
         message += _PENALTIES[recipe.penalty]
         message += " The standard errors take the active constraints as given." * bool(recipe.constraints)

@@ -20,7 +20,7 @@ from mlejax.parameters.schema import Leaf, Schema
 from mlejax.record import Estimates, Optima, Recipe, Record
 from mlejax.status import Ending, Verdict
 
-FORMAT = 1
+FORMAT = 2
 _BY_DATASET = ("limits", "nobs", "rows", "searched")
 _FROM_TEXT: dict[str, Any] = {
     "datetime": datetime.datetime.fromisoformat,
@@ -97,6 +97,9 @@ def _decoded_result(header: dict[str, Any], arrays: dict[str, Any]) -> tuple[Rec
     )
     schema, recipe = Schema(_decoded(header["template"]), leaves), Recipe(**header["recipe"])
     arrays = arrays if recipe.cov else arrays | {"cov": None}
+    if header["mlejax"] == 1:
+        count = len(arrays["ending"])
+        arrays |= {"starts": np.zeros(count, np.int32), "rounding": np.zeros(count), "separated": np.zeros(count, bool)}
     estimates = Estimates(*(arrays[name] for name in Estimates._fields))
     optima = Optima(*(arrays[f"optima.{name}"] for name in Optima._fields))
     by_dataset = [arrays[name] for name in _BY_DATASET]

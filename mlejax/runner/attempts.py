@@ -1,5 +1,6 @@
 """Take a start to a verdict: repair it if need be, solve, and diagnose."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,10 +13,13 @@ from mlejax.runner.multipliers import enforce, has_slipped
 from mlejax.solvers.base import Outcome, Stop
 from mlejax.status import Ending
 from mlejax.verdicts.curvature import analyse
-from mlejax.verdicts.diagnosis import diagnose
-from mlejax.verdicts.findings import Findings, as_solved, disbelieve
+from mlejax.verdicts.diagnosis import confirm, diagnose
+from mlejax.verdicts.findings import Findings, as_solved, withdraw
+from mlejax.verdicts.rules import is_accurate
 
 NEWTON_STEPS = 1000
+SAME_LEVEL = 1e-6
+"""Runs whose log-likelihoods are closer than this have found the same."""
 _NEAR = 0.01
 """An optimiser that comes within this much log-likelihood of a maximum is finished by Newton's method."""
 
@@ -41,21 +45,30 @@ class Strategy(NamedTuple):
 class Attempts(NamedTuple):
     """`start` is where each run began, after any repair. `finishing` counts Newton steps after another method's.
 
-    `active` says which constraints bind.
+    `active` says which constraints bind. `concave` and `skew` are the solver's.
     """
 
     findings: Findings
     start: np.ndarray
     concave: np.ndarray
+    skew: np.ndarray
     finishing: np.ndarray
     active: np.ndarray
 
 
 class Conditions(NamedTuple):
-    """For each run, whether to use the solver's other scaling, and a value below which it is not worth a diagnosis."""
+    """For each run, whether to use the solver's other scaling, and a value below which it is not worth a diagnosis.
+
+    Of the runs in one `contest`, only the highest is worth one.
+    """
 
     relative: np.ndarray
     to_beat: np.ndarray
+    contest: np.ndarray
+
+    @classmethod
+    def usual(cls, count: int) -> "Conditions":
+        return cls(np.zeros(count, bool), np.full(count, -np.inf), np.arange(count))
 
 
 Substitutes = Callable[[np.ndarray], Iterator[np.ndarray]]
@@ -69,7 +82,7 @@ def attempt(
     substitutes: Substitutes,
     conditions: Conditions | None = None,
 ) -> Attempts:
-    conditions = conditions or Conditions(np.zeros(len(starts), bool), np.full(len(starts), -np.inf))
+    conditions = conditions or Conditions.usual(len(starts))
     result = _within_constraints(engine, starts, strategy, conditions)
     if (invalid := np.flatnonzero(result.findings.ending == Ending.INVALID)).size and engine.layout.size:
         repaired = _repair(engine.plain()[invalid], starts[invalid], substitutes(invalid), strategy)
@@ -96,7 +109,7 @@ def _within_constraints(engine: Engine, starts: np.ndarray, strategy: Strategy, 
     result = _with_fallbacks(enforced.engine, enforced.outcome, starts, onward, conditions)
     # A diagnosis may carry a run elsewhere, where the multipliers no longer hold it.
     unmet = enforced.unmet | has_slipped(enforced, result.findings.point)
-    disbelieve(result.findings, unmet)
+    withdraw(result.findings, unmet)
     result.findings.ending[unmet] = np.where(enforced.unmet, Ending.UNMET, Ending.STALLED)[unmet]
     return result._replace(active=enforced.active)
 
@@ -104,20 +117,15 @@ def _within_constraints(engine: Engine, starts: np.ndarray, strategy: Strategy, 
 def _with_fallbacks(
     engine: Engine, outcome: Outcome, starts: np.ndarray, strategy: Strategy, conditions: Conditions
 ) -> Attempts:
-    """A rewritten density may be NaN where the plain one is not, and that may have needless NaN derivatives."""
-    outdone = (outcome.value < conditions.to_beat) & np.isin(outcome.stop, [Stop.HALTED, Stop.OUT_OF_STEPS])
-    result = _judge(engine, outcome._replace(stop=np.where(outdone, Stop.ABANDONED, outcome.stop)), starts, strategy)
+    """A density may have needless NaN derivatives."""
+    result = _judge(engine, outcome, starts, strategy, conditions)
     ending = result.findings.ending
-    fallback: Engine | None = engine.plain()
-    failed = (ending == Ending.STALLED) | (ending == Ending.INVALID)
-    if not engine.has_kernel:
-        failed = outcome.undefined & (ending >= Ending.OUT_OF_STEPS) & ~outdone
-        fallback = engine.guarded() if failed.any() else None
-    if fallback is not None and failed.any():
+    failed = result.findings.undefined & (ending >= Ending.OUT_OF_STEPS) & (ending != Ending.ABANDONED)
+    if failed.any() and (fallback := engine[failed].guarded()) is not None:
         own = trees.take(conditions, failed)
-        again = solve(fallback[failed], starts[failed], strategy, own.relative)
-        second = _with_fallbacks(fallback[failed], again, starts[failed], strategy, own)
-        better = second.findings.ending <= ending[failed]
+        second = _judge(fallback, solve(fallback, starts[failed], strategy, own.relative), starts[failed], strategy, own)
+        better = (second.findings.ending <= Ending.SPIKE) | ~(second.findings.value < result.findings.value[failed])
+        better &= second.findings.ending != Ending.INVALID
         trees.put(result, np.flatnonzero(failed)[better], trees.take(second, better))
     return result
 
@@ -125,8 +133,8 @@ def _with_fallbacks(
 def solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any) -> Outcome:
     if not engine.layout.size:
         value, count = engine.evaluate(starts, "value").value, len(starts)
-        stop, no = np.where(np.isfinite(value), Stop.CERTIFIED, Stop.NOT_FINITE), np.zeros(count, bool)
-        return Outcome(starts, value.copy(), np.zeros((count, 0, 0)), np.zeros(count, int), stop, no, no)
+        stop = np.where(np.isfinite(value), Stop.CERTIFIED, Stop.NOT_FINITE)
+        return Outcome.without_derivatives(starts, value.copy(), np.zeros(count, int), stop, np.zeros(count, bool))
     if strategy.optimiser is None:
         return engine.recurved().maximise(
             starts, strategy.max_steps, warm_start=strategy.rewrite and strategy.default_steps, relative=relative
@@ -135,39 +143,64 @@ def solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any)
     return engine.run(FirstOrder(strategy.optimiser, engine.tol, starts, observations, strategy.max_steps))
 
 
-def _judge(engine: Engine, outcome: Outcome, starts: np.ndarray, strategy: Strategy) -> Attempts:
-    finishing, active = np.zeros(len(starts), int), np.zeros((len(starts), 0), bool)
-    if strategy.is_exact or not engine.layout.size:
-        return Attempts(
-            diagnose(engine, outcome, starts, strategy.max_steps), starts.copy(), outcome.concave, finishing, active
-        )
+def _judge(engine: Engine, outcome: Outcome, starts: np.ndarray, strategy: Strategy, conditions: Conditions) -> Attempts:
+    finishing, active, plain = np.zeros(len(starts), int), np.zeros((len(starts), 0), bool), engine.plain()
+    unsettled = np.isin(outcome.stop, [Stop.HALTED, Stop.OUT_OF_STEPS])
+    outcome.stop[unsettled & (outcome.value < conditions.to_beat)] = Stop.ABANDONED
+    if strategy.is_exact and engine.layout.size:
+        outcome = confirm(plain, outcome, starts, strategy.max_steps)
+        findings = _diagnose_the_best(plain, outcome, starts, strategy.max_steps, conditions)
+        skew = np.where(outcome.stop == Stop.CERTIFIED, outcome.skew, 0.0 if engine.boxed else np.inf)
+        return Attempts(findings, starts.copy(), outcome.concave, skew, finishing, active)
 
     size = engine.layout.size if strategy.hessian else 0
-    findings = as_solved(engine, outcome._replace(covariance=np.zeros((len(starts), size, size))))
-    findings.ending[outcome.stop == Stop.CERTIFIED] = Ending.SCORE_ONLY
-    result = Attempts(findings, starts.copy(), outcome.concave, finishing, active)
-    if not strategy.hessian:
-        return result
-
-    examined = (outcome.stop == Stop.CERTIFIED) | (outcome.stop == Stop.HALTED)
-    if (unfinished := outcome.stop == Stop.OUT_OF_STEPS).any():
+    nothing = np.zeros((len(starts), size, size))
+    findings = as_solved(engine, outcome._replace(covariance=nothing, solved_for=np.ones((len(starts), size), bool)))
+    result = Attempts(findings, starts.copy(), outcome.concave, outcome.skew, finishing, active)
+    examined = np.isin(outcome.stop, [Stop.CERTIFIED, Stop.HALTED]) & bool(size)
+    if size and (unfinished := outcome.stop == Stop.OUT_OF_STEPS).any():
         part, points = engine[unfinished], outcome.point[unfinished]
         examined[unfinished] = analyse(part, points, part.evaluate(points)).gain_left < _NEAR
+    if (bare := ~examined & (outcome.stop == Stop.CERTIFIED)).any():
+        findings.value[bare], findings.error[bare] = plain[bare].bounded_values(outcome.point[bare])
+        kept_digits = is_accurate(findings.error[bare], np.abs(findings.value[bare]) + engine.lengths[bare])
+        findings.ending[bare] = np.where(kept_digits, Ending.SCORE_ONLY, Ending.ROUNDING) if engine.layout.size else 0
     if examined.any():
-        part = engine[examined]
-        ending = part.maximise(outcome.point[examined], NEWTON_STEPS)
+        part = plain[examined]
+        ending = confirm(part, part.maximise(outcome.point[examined], NEWTON_STEPS), starts[examined], NEWTON_STEPS)
         final = diagnose(part, ending, starts[examined], NEWTON_STEPS)
         # An optimiser that gave up short of an ordinary maximum has failed, and Newton's method must not hide that.
-        gave_up = (
-            (outcome.stop[examined] != Stop.CERTIFIED) & (ending.stop == Stop.CERTIFIED) & (strategy.curvature is None)
-        )
+        gave_up = (outcome.stop[examined] != Stop.CERTIFIED) & (final.ending == Ending.MAXIMUM)
+        gave_up &= (ending.stop == Stop.CERTIFIED) & (strategy.curvature is None)
         kept = ~(gave_up & (final.value > outcome.value[examined] + 2 * _NEAR))
         extra = np.where(outcome.stop[examined] == Stop.CERTIFIED, 0, final.steps)
-        finished = Attempts(
-            final._replace(steps=outcome.steps[examined]), starts[examined], ending.concave, extra, active[examined]
-        )
+        final = final._replace(steps=outcome.steps[examined], undefined=final.undefined | outcome.undefined[examined])
+        finished = Attempts(final, starts[examined], ending.concave, ending.skew, extra, active[examined])
         trees.put(result, np.flatnonzero(examined)[kept], trees.take(finished, kept))
     return result
+
+
+def _diagnose_the_best(
+    engine: Engine, outcome: Outcome, starts: np.ndarray, max_steps: int, conditions: Conditions
+) -> Findings:
+    """The runs that need a diagnosis get it from the top down, until one of each contest reaches a supremum."""
+    stop, value = outcome.stop, outcome.value
+    waiting = np.isin(stop, [Stop.HALTED, Stop.OUT_OF_STEPS])
+    findings = diagnose(engine, outcome._replace(stop=np.where(waiting, Stop.ABANDONED, stop)), starts, max_steps)
+    contest = np.unique(conditions.contest, return_inverse=True)[1]
+    for turn in itertools.count():
+        if not waiting.any():
+            break
+        reached = np.full(contest.max() + 1, -np.inf)
+        np.maximum.at(reached, contest, np.where(findings.ending <= Ending.FLAT, findings.value, -np.inf))
+        waiting &= ~(value < np.maximum(conditions.to_beat, reached[contest] + SAME_LEVEL))
+        order = np.flatnonzero(waiting)[np.lexsort((-value[waiting], contest[waiting]))]
+        # Where the highest fails, as on a spike, the rest are likely to, and take their turns together.
+        chosen = np.sort(order if turn else order[np.diff(contest[order], prepend=-1) != 0])
+        if chosen.size:
+            trees.put(findings, chosen, diagnose(engine[chosen], *trees.take((outcome, starts), chosen), max_steps))
+        waiting[chosen] = False
+    return findings
 
 
 def _repair(engine: Engine, starts: np.ndarray, waves: Iterator[np.ndarray], strategy: Strategy) -> np.ndarray:

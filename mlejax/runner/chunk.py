@@ -196,7 +196,7 @@ def _sum_over_tiles(
         return sums.at[jnp.where(position < count, lanes, width)].add(jax.vmap(of_pair)(lanes, blocks), mode="drop")
 
     size = points.shape[0]
-    length = {"value": 2, "first_order": 2 + size, "second_order": 2 + size + size**2}[quantity.__name__]
+    length = 2 + {"first_order": size, "second_order": size + size**2}.get(quantity.__name__, 0)
     sums: jax.Array = lax.fori_loop(0, -(-count // tile), add_tile, jnp.zeros((width, length)))
     return sums
 

@@ -101,7 +101,8 @@ def repairs(layout: Layout, starts: np.ndarray, seed: int) -> Iterator[np.ndarra
         yield np.stack([draw(number) for number in range(first, first + _WAVE)], axis=1)
 
 
-def retreats(draws: np.ndarray, safe: np.ndarray, runs: np.ndarray) -> Iterator[np.ndarray]:
+def retreats(layout: Layout, draws: np.ndarray, safe: np.ndarray, runs: np.ndarray) -> Iterator[np.ndarray]:
     """Candidates for restarts at which the likelihood is not finite: ever closer to a start at which it is."""
+    draws, safe = (layout.off_bounds(points, np.zeros_like(points), 20.0) for points in (draws, safe))
     for shares in ([0.7, 0.5], [0.3, 0.1], [0.01, 0.001]):
         yield safe[runs, None] + np.array(shares)[:, None] * (draws - safe)[runs, None]

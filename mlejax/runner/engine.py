@@ -8,6 +8,7 @@ import numpy as np
 
 from mlejax import trees
 from mlejax.likelihood import smoothing
+from mlejax.likelihood.curvatures import Recurved
 from mlejax.likelihood.differentiation import FORWARD, USUAL
 from mlejax.likelihood.objective import Objective
 from mlejax.likelihood.surface import View
@@ -20,7 +21,6 @@ from mlejax.solvers import newton
 from mlejax.solvers.base import Evaluation, Outcome, Stop, iterate
 
 _STRAGGLER_SHARE = 8
-_FEW_PARAMETERS = 8
 _NARROWEST_SHARE = 32
 
 
@@ -52,7 +52,8 @@ class Engine:
     def can_smooth(self) -> bool:
         objective = self.job.objective
         densities = [objective.density, *(a.term.function for a in self.addends if a.term.function)]
-        switches = any(f(d.graph, d.parameters) for d in densities for f in (smoothing.kinks, smoothing.comparisons))
+        finders = smoothing.kinks, smoothing.comparisons, smoothing.domains
+        switches = any(find(density.graph, density.parameters) for density in densities for find in finders)
         return self.view.smoothing is None and objective.mode == USUAL and switches
 
     def __getitem__(self, runs: Any) -> "Engine":
@@ -91,7 +92,9 @@ class Engine:
 
     def plain(self) -> "Engine":
         """The same runs, without the kernel."""
-        return self._with(Objective.plain(self.job.objective.density, self.layout)) if self.has_kernel else self
+        if not self.has_kernel:
+            return self
+        return self._with(replace(self.job.objective, kernel=None))
 
     def guarded(self) -> "Engine | None":
         """The same runs with derivatives that survive a NaN that does not matter, or None if there are no such."""
@@ -110,8 +113,15 @@ class Engine:
         return jax.tree.map(np.transpose, unpack(self._sums(points, quantity, slice(None)).T, points.shape[1]))
 
     def values(self, points: np.ndarray) -> np.ndarray:
-        """The log-likelihood alone. For few parameters, the solver's program is not worth a compilation to avoid."""
-        return self._sums(points, "value" if points.shape[1] > _FEW_PARAMETERS else "second_order", 0)
+        """The log-likelihood alone, by a program that a fit has compiled anyway."""
+        if self.view.smoothing is None:
+            return self.bounded_values(points)[0]
+        return self._sums(points, "second_order", 0)
+
+    def bounded_values(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log-likelihood on the plain path, without any smoothing, and a bound on its rounding error."""
+        value, error = self.plain()._sums(points, "bounded_value", slice(None)).T
+        return value, error
 
     def _sums(self, points: np.ndarray, quantity: str, wanted: Any) -> np.ndarray:
         def of_chunk(runs: np.ndarray, chunk: Chunk) -> np.ndarray:
@@ -120,15 +130,24 @@ class Engine:
 
         return np.concatenate(self._map_chunks(of_chunk, np.arange(len(points))))
 
-    def maximise(self, points: np.ndarray, max_steps: Any, warm_start: bool = False, **per_run: Any) -> Outcome:
-        """Newton's method from a point for each run. `per_run` goes to `newton.init`."""
-        logarithmic = self.layout.logarithmic & (self.view.basis is None)
+    def maximise(self, points: np.ndarray, max_steps: Any, warm_start: bool = False, bounded: bool = False, anchored: bool = False, **per_run: Any) -> Outcome:
+        """Newton's method from a point for each run. See `Newton` for `bounded`. `per_run` goes to `newton.init`."""
+        is_own_basis = self.view.basis is None
         settings = newton.Settings(
-            np.float64(self.tol), np.bool_(self.job.plan.small), logarithmic[:, None], np.bool_(self.boxed is not None)
+            tol=np.float64(self.tol),
+            polish=np.bool_(self.job.plan.small),
+            logarithmic=self.layout.logarithmic[:, None] & is_own_basis,
+            anchored=np.bool_(anchored or self.boxed is not None),
+            exact=np.bool_(not isinstance(self.job.objective, Recurved)),
+            limits=self.layout.limits[:, None] * is_own_basis,
         )
-        method = Newton(settings, points, warm_start, max_steps=max_steps, **per_run)
+        method = Newton(settings, points, warm_start, bounded, max_steps=max_steps, **per_run)
         outcome = self.run(method)
         return outcome._replace(steps=outcome.steps + method.warm_steps)
+
+    def climb(self, points: np.ndarray, max_steps: Any, **per_run: Any) -> Outcome:
+        """As `maximise`, for an examination, which needs the rounding errors and sees for itself what is loose."""
+        return self.maximise(points, max_steps, bounded=True, anchored=True, **per_run)
 
     def run(self, method: Method) -> Outcome:
         """A chunk's last few runs wait to be pooled with those of other chunks, so that no slow run holds up many."""

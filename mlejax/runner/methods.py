@@ -17,12 +17,12 @@ from mlejax.likelihood.terms import Terms
 from mlejax.runner.chunk import Chunk
 from mlejax.runner.warm_start import warm_start
 from mlejax.solvers import first_order, newton
-from mlejax.solvers.base import Evaluation, Outcome, Stop
+from mlejax.solvers.base import EPS, Evaluation, Outcome, Stop
 
 _TINY_STEP = 8
 _WORK_PER_PASS = 2**24
 
-Stepper = Callable[[newton.State, Any, newton.Settings], newton.State]
+Stepper = Callable[..., newton.State]
 
 
 class Method(Protocol):
@@ -40,15 +40,20 @@ class Method(Protocol):
 def unpack(sums: Any, size: int) -> Evaluation:
     """The parts of the objective's result, which has them on its first axis."""
     information = sums[2 + size :].reshape(size, size, *sums.shape[1:]) if len(sums) > 2 + size else None
-    return Evaluation(sums[0], sums[1], sums[2 : 2 + size], information)
+    return Evaluation(sums[0], sums[1], sums[2 : 2 + size], information, EPS * sums[1])
 
 
 class Newton:
-    """`points` has a row for each run. So have the other arguments of `newton.init`, unless they are scalars."""
+    """`points` has a row for each run. So have the other arguments of `newton.init`, unless they are scalars.
 
-    def __init__(self, settings: newton.Settings, points: np.ndarray, warm_start: bool, **per_run: Any) -> None:
+    With `bounded`, the rounding error of each trial point is bounded, and the solver keeps to where it is small.
+    """
+
+    def __init__(
+        self, settings: newton.Settings, points: np.ndarray, warm_start: bool, bounded: bool, **per_run: Any
+    ) -> None:
         self._settings, self._points = jax.device_put(settings), points
-        self._warm_start, self._per_run = warm_start, per_run
+        self._warm_start, self._bounded, self._per_run = warm_start, bounded, per_run
         self.warm_steps = np.zeros(len(points), int)
         self._steppers: dict[Hashable, Stepper] = {}
 
@@ -65,7 +70,12 @@ class Newton:
 
     def advancer(self, chunk: Chunk, state: newton.State) -> Callable[[Any, np.ndarray], Any]:
         step = self._stepper(chunk, state)
-        return lambda state, running: step(state, chunk.sums("second_order", state.trial, running), self._settings)
+
+        def advance(state: newton.State, running: np.ndarray) -> newton.State:
+            bounds = [chunk.sums("bounded_value", state.trial, running)] if self._bounded else []
+            return step(state, chunk.sums("second_order", state.trial, running), self._settings, *bounds)
+
+        return advance
 
     def _stepper(self, chunk: Chunk, state: newton.State) -> Stepper:
         size, width = state.point.shape
@@ -73,14 +83,22 @@ class Newton:
             return self._steppers[key]
         sums = jax.ShapeDtypeStruct((width, 2 + size + size**2), np.float64)
         hasty = chunk.job.plan.hasty and size <= _TINY_STEP
-        step = compiled_meanwhile("newton", _newton_step, state, sums, self._settings, hasty=hasty, whole=_newton_step)
+        no_bounds = jax.device_put(np.zeros((width, 2)))
+        args = state, sums, self._settings, no_bounds
+        program = compiled_meanwhile("newton", _newton_step, *args, hasty=hasty, whole=_newton_step)
+
+        def step(state: newton.State, sums: Any, settings: newton.Settings, bounds: Any = no_bounds) -> newton.State:
+            later: newton.State = program(state, sums, settings, bounds)
+            return later
+
         return self._steppers.setdefault(key, step)
 
     outcome = staticmethod(newton.outcome)
 
 
-def _newton_step(state: newton.State, sums: jax.Array, settings: newton.Settings) -> newton.State:
-    return newton.step(state, unpack(sums.T, len(state.point)), settings)
+def _newton_step(state: newton.State, sums: jax.Array, settings: newton.Settings, bounds: jax.Array) -> newton.State:
+    new = unpack(sums.T, len(state.point))
+    return newton.step(state, new._replace(error=jnp.maximum(new.error, bounds[:, 1])), settings)
 
 
 class FirstOrder:

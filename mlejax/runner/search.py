@@ -2,19 +2,25 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mlejax import trees
-from mlejax.runner import draws
-from mlejax.runner.attempts import Attempts, Conditions, Strategy, attempt
+from mlejax.runner import draws, scouting
+from mlejax.runner.attempts import SAME_LEVEL, Attempts, Conditions, Strategy, attempt
 from mlejax.runner.engine import Engine
-from mlejax.solvers.newton import DRIFT_FLOOR
+from mlejax.solvers.bounds import is_landed
 from mlejax.status import Ending
+from mlejax.verdicts import evidence
 from mlejax.verdicts.findings import Findings
+from mlejax.verdicts.stretch import Stretch
 
-_RETRY_WAVES = [range(1, 5), range(5, 17), range(17, 49)]
+_RETRY_WAVES = [range(1, 6), range(6, 18), range(18, 48)]
+_FAR_FROM_QUADRATIC = 2.0
+"""A variance that triples within one standard error of a maximum. Such a likelihood often has another maximum."""
+_ON_THE_WAY = 1e-3
+"""A run that halted this close to a supremum was on its way there."""
 
 Suggest = Callable[[np.ndarray, np.ndarray, range], np.ndarray]
 """From all the starts, some runs and the numbers of their restarts, to better starts than random ones, or NaN."""
@@ -33,9 +39,9 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy, suggest: Sugg
     """`engine` has one run for each dataset."""
     best = attempt(engine, starts, strategy, lambda runs: draws.repairs(engine.layout, starts[runs], strategy.seed))
     starts = best.start.copy()
-    first, asked = best.findings, strategy.restarts
+    first, asked, doubtful = best.findings, strategy.restarts, _may_be_lost(engine, best, strategy)
     if asked is None:
-        wanted, waves = _may_be_lost(best, strategy), _RETRY_WAVES
+        wanted, waves = doubtful, _RETRY_WAVES
     else:
         wanted, waves = (first.ending != Ending.INVALID) & (asked > 1) & (starts.size > 0), [range(1, asked)]
     pending = np.flatnonzero(wanted)
@@ -43,27 +49,29 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy, suggest: Sugg
     if not pending.size:
         return Search(best, passed_over, runs, owner)
 
-    troubled, marks = pending, _landmarks(engine[pending], starts[pending], runs.findings, strategy)
+    troubled, (marks, weak) = pending, _landmarks(engine[pending], starts[pending], runs.findings, strategy)
+    # A first run that failed is made again under the solver's other scaling, which fails on different problems.
+    failed = (first.ending > Ending.FINITE_SUPREMUM) & (asked is None)
     for numbers in waves:
-        points = draws.restarts(
-            engine.layout, trees.take(marks, np.searchsorted(troubled, pending)), strategy.seed, numbers
-        )
+        own, own_weak = trees.take((marks, weak), np.searchsorted(troubled, pending))
+        points = draws.restarts(engine.layout, own, strategy.seed, numbers)
         if suggest is not None:
             suggested = suggest(starts, pending, numbers)
-            points = np.where(np.isfinite(suggested), suggested, points)
-        # The first retry is the user's own start under the other scaling, which fails on different problems.
-        rescaled = (np.array(numbers) == 1) & (asked is None)
-        points[:, rescaled] = starts[pending, None]
+            # Guesses of the classes can all lead one way, so a dataset that is in doubt keeps some random starts.
+            at_random = doubtful[pending, None, None] & (np.array(numbers) % 3 == 1)[:, None]
+            points = np.where(np.isfinite(suggested) & ~at_random, suggested, points)
+        if strategy.is_exact and engine.boxed is None and (some := doubtful[pending]).any():
+            points[some] = _scouted(engine[pending[some]], *trees.take((points, own, own_weak), some), strategy.seed, numbers)
+        rescaled = (np.array(numbers) == 1) & failed[pending, None]
+        points = np.where(rescaled[:, :, None], starts[pending, None], points).reshape(-1, starts.shape[1])
         more = np.repeat(pending, len(numbers))
-        relative = np.tile(rescaled | (np.array(numbers) % 3 == 0) & (asked is None), len(pending))
-        points = points.reshape(len(more), -1)
+        relative = (rescaled | (np.array(numbers) % 6 == 0) & (asked is None)).ravel()
         # A troubled run matters only if it beats a known supremum or, where `optima` was asked for, comes within 1.
-        incumbent = trees.take(best.findings, more)
-        to_beat = np.where(incumbent.ending <= Ending.FLAT, incumbent.value - (asked is not None), -np.inf)
-        retreats = partial(draws.retreats, points, starts[more])
-        runs = trees.concatenate(
-            [runs, attempt(engine[more], points, strategy, retreats, Conditions(relative, to_beat))]
-        )
+        ending, value = best.findings.ending[more], best.findings.value[more]
+        to_beat = np.where(ending <= Ending.FLAT, value + (SAME_LEVEL if asked is None else -1), -np.inf)
+        conditions = Conditions(relative, to_beat, more if asked is None else np.arange(len(more)))
+        retreats = partial(draws.retreats, engine.layout, points, starts[more])
+        runs = trees.concatenate([runs, attempt(engine[more], points, strategy, retreats, conditions)])
         owner = np.concatenate([owner, more])
         chosen, passed_over[troubled] = _choose(runs.findings, owner)
         trees.put(best, troubled, trees.take(runs, chosen))
@@ -73,31 +81,57 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy, suggest: Sugg
     return Search(best, passed_over, runs, owner)
 
 
-def _may_be_lost(first: Attempts, strategy: Strategy) -> np.ndarray:
+def _may_be_lost(engine: Engine, first: Attempts, strategy: Strategy) -> np.ndarray:
     """Whether another start could do better. On a concave likelihood, any supremum is the only one."""
     ending = first.findings.ending
-    final = (ending <= Ending.SCORE_ONLY) | (ending == Ending.INVALID) | (first.concave & (ending <= Ending.FLAT))
+    final = (ending <= Ending.SCORE_ONLY) & ~(first.skew > _FAR_FROM_QUADRATIC) | (ending == Ending.INVALID)
+    final |= first.concave & (ending == Ending.FINITE_SUPREMUM) & ~engine.layout.logarithmic.any()
     if strategy.optimiser is not None:
         final |= (ending == Ending.OUT_OF_STEPS) | (ending == Ending.STALLED)
     return np.asarray(~final & (strategy.default_steps | (ending != Ending.OUT_OF_STEPS)))
 
 
-def _landmarks(engine: Engine, starts: np.ndarray, first: Findings, strategy: Strategy) -> draws.Landmarks:
+def _landmarks(
+    engine: Engine, starts: np.ndarray, first: Findings, strategy: Strategy
+) -> tuple[draws.Landmarks, scouting.Weakness | None]:
+    layout, lost = engine.layout, (first.ending == Ending.UNBOUNDED)[:, None]
+    landed = is_landed(first.point, layout.limits)
+    end, weak = np.where(lost | landed, starts, first.point), None
     if strategy.hessian:
-        curvature = np.abs(engine.evaluate(first.point).information.diagonal(0, 1, 2))
+        information = engine.evaluate(first.point).information
+        curvature = np.where(landed, 0.0, np.abs(information.diagonal(0, 1, 2)))
         spread = np.sqrt(np.maximum(engine.job.observations[engine.dataset], 1)[:, None] / curvature)
+        stretch = Stretch.at(layout, end, information, starts)
+        own_sizes = np.where(starts != 0, np.minimum(np.abs(starts), 1.0), 1.0)
+        measure = np.nan_to_num(evidence.looseness(information, ~landed, np.maximum(stretch.unit(end), own_sizes))[0])
+        weak = scouting.Weakness(np.argsort(np.where(landed, -1.0, -measure)), landed | (measure > 1), stretch)
     else:
         spread = np.broadcast_to(np.abs(starts).mean(1, keepdims=True) + 0.1, starts.shape)
-    lost = (first.ending == Ending.UNBOUNDED)[:, None]
-    end, spread = np.where(lost, starts, first.point), np.where(lost, np.abs(starts) + 1, spread)
+    spread = np.where(lost, np.abs(starts) + 1, spread)
     # What has collapsed onto a spike, or run off into rounding error, says nothing of the scale of the data.
-    astray = engine.layout.logarithmic & (np.abs(end - starts) > 15) | (spread < 1e-12 * np.abs(end))
+    astray = layout.logarithmic & (np.abs(end - starts) > 15) | (spread < 1e-12 * np.abs(end))
     astray = astray & (first.ending == Ending.SPIKE)[:, None] | (first.ending == Ending.ROUNDING)[:, None]
-    return draws.Landmarks(starts, end, np.where(astray | np.isnan(spread), np.inf, spread), engine.given)
+    return draws.Landmarks(starts, end, np.where(astray | np.isnan(spread), np.inf, spread), engine.given), weak
+
+
+def _scouted(
+    engine: Engine, points: np.ndarray, marks: draws.Landmarks, weak: Any, seed: int, numbers: range
+) -> np.ndarray:
+    """Of every six starts, two are from far out on a profile and one is from the data."""
+    for column, number in enumerate(numbers):
+        round_, place = divmod(number, 6)
+        if place in (2, 3):
+            found = scouting.far_out(engine, marks, weak, seed, 2 * round_ + place - 2)
+        elif place == 5:
+            found = scouting.from_the_data(engine, marks, weak, seed, round_)
+        else:
+            continue
+        points[:, column] = np.where(np.isfinite(found).all(1, keepdims=True), found, points[:, column])
+    return points
 
 
 def same_level(a: np.ndarray, b: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    return np.asarray(np.abs(a - b) <= 1e-6 + 1e-13 * np.abs(a) + 30 * noise)
+    return np.asarray(np.abs(a - b) <= SAME_LEVEL + 1e-13 * np.abs(a) + 2 * noise)
 
 
 def _choose(runs: Findings, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -121,8 +155,8 @@ def _choose(runs: Findings, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     )
     eligible = standing == highest(standing)
     top = highest(np.where(eligible, runs.value, -np.inf))
-    noise = highest(np.where(eligible & (runs.value == top), runs.noise, 0.0))
-    tied = eligible & ((runs.value == top) | same_level(top, runs.value, np.maximum(noise, runs.noise)))
+    noise = highest(np.where(eligible & (runs.value == top), runs.error, 0.0))
+    tied = eligible & ((runs.value == top) | same_level(top, runs.value, np.maximum(noise, runs.error)))
     # Level runs vote on the verdict, and a draw goes to the one that claims least.
     reached, ballot = runs.ending <= Ending.FLAT, group * len(Ending) + runs.ending
     votes = np.bincount(ballot, tied)[ballot]
@@ -132,13 +166,13 @@ def _choose(runs: Findings, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _is_settled(best: Findings, runs: Findings, owner: np.ndarray) -> np.ndarray:
-    """Whether a dataset's retries can stop: its best is a maximum that two runs found, or all runs tell one story."""
-    agrees = same_level(best.value[owner], runs.value, np.maximum(best.noise[owner], runs.noise))
-    on_the_way = best.value[owner] - runs.value < 10 * DRIFT_FLOOR * np.maximum(np.abs(runs.value), 100)
-    agrees |= (runs.ending == Ending.ABANDONED) & on_the_way
+    """Whether a dataset's retries can stop: all its runs tell one story, or many have and several found the best."""
+    agrees = same_level(best.value[owner], runs.value, np.maximum(best.error[owner], runs.error))
+    agrees |= (runs.ending == Ending.ABANDONED) & (np.abs(best.value[owner] - runs.value) < _ON_THE_WAY)
     agrees |= (runs.ending == best.ending[owner]) & np.isin(runs.ending, [Ending.SPIKE, Ending.UNBOUNDED])
-    dissent = np.bincount(owner, ~agrees & (runs.ending < Ending.ROUNDING), len(best.value))
-    support = np.bincount(owner, agrees, len(best.value))
-    unanimous = (dissent == 0) & (support > 2) & (best.ending < Ending.OUT_OF_STEPS)
-    unanimous |= (best.ending == Ending.UNMET) & (np.bincount(owner, minlength=len(best.value)) > 8)
-    return unanimous | (best.ending <= Ending.BOUNDARY) & (support > 1)
+    failed = np.isin(runs.ending, [Ending.ROUNDING, Ending.INVALID, Ending.UNMET])
+    total, support, dissent = (np.bincount(owner, each, len(best.value)) for each in (None, agrees, ~agrees & ~failed))
+    many, has_verdict = total > _RETRY_WAVES[0].stop, best.ending < Ending.OUT_OF_STEPS
+    # All the runs may well fall onto one plateau, so that takes more of them.
+    unanimous = (dissent == 0) & (support > 2) & has_verdict & (many | (best.ending != Ending.FLAT))
+    return np.asarray(unanimous | many & ((support > 2) & (best.ending <= Ending.FINITE_SUPREMUM) | (best.ending == Ending.UNMET)))

@@ -48,7 +48,7 @@ def warm_start(
 
         return iterate(advance, begin(point, lanes, _SUBSAMPLE_STEPS), 0, tick)
 
-    roughly = settings._replace(tol=np.float64(_ROUGH_TOL))
+    roughly = settings._replace(tol=np.float64(_ROUGH_TOL), exact=np.False_)
     point = state.point
     if (sparser := wanted & is_large(_SPARSER_STRIDE)).any():
         rough = solve_on_subsample(point, _SPARSER_STRIDE, sparser)
@@ -72,7 +72,7 @@ def warm_start(
 def _leap_if_last(before: newton.State, state: newton.State, tol: float) -> newton.State:
     """Take a step on trust if, at the rate so far, it will be the last. The exact evaluation checks it anyway."""
     gain, earlier = np.asarray(state.predicted), np.asarray(before.predicted)
-    last = np.isfinite(earlier) & (4 * gain**2 < earlier * tolerance(tol, np.asarray(state.at.magnitude)))
+    last = np.isfinite(earlier) & (4 * gain**2 < earlier * tolerance(tol, np.asarray(state.at.error)))
     last &= np.asarray(state.is_newton) & (np.asarray(state.stop) == Stop.RUNNING)
     return state._replace(
         point=np.where(last, state.trial, state.point),

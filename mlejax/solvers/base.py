@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 EPS = float(np.finfo(np.float64).eps)
+ACCURATE = 3e-7
+"""A bound on the rounding error of a log-likelihood that keeps the promised 1e-6, with room for what it leaves out."""
 State = TypeVar("State", bound=Any)
 
 
@@ -25,12 +27,16 @@ class Stop(enum.IntEnum):
 
 
 class Evaluation(NamedTuple):
-    """The objective at a point. `magnitude` sums the sizes of its terms, and `information` is minus its Hessian."""
+    """The objective at a point. `magnitude` sums the sizes of its terms, and `information` is minus its Hessian.
+
+    `error` is the rounding error of the value: a bound where one was computed, and otherwise that of the sum alone.
+    """
 
     value: Any
     magnitude: Any
     score: Any
     information: Any
+    error: Any
 
     def is_finite(self) -> np.ndarray:
         """For NumPy arrays with the runs on the first axis."""
@@ -41,17 +47,31 @@ class Evaluation(NamedTuple):
 class Outcome(NamedTuple):
     """Where runs ended, with the runs on the first axis. `covariance` is the inverse information, if it was formed.
 
-    `concave` says that no point on the way had negative curvature, and `undefined` that one had a finite value but
-    not finite derivatives.
+    That holds among the coordinates `solved_for`, which are none if the information was not definite. `concave` says
+    that no point on the way had negative curvature, and `undefined` that one had a finite value but not finite
+    derivatives. `skew` is the share by which a variance changed near the end, for each standard error moved.
     """
 
     point: np.ndarray
-    value: np.ndarray
+    at: Evaluation
     covariance: np.ndarray
+    solved_for: np.ndarray
     steps: np.ndarray
     stop: np.ndarray
     concave: np.ndarray
+    skew: np.ndarray
     undefined: np.ndarray
+
+    @property
+    def value(self) -> np.ndarray:
+        return np.asarray(self.at.value)
+
+    @classmethod
+    def without_derivatives(cls, point: np.ndarray, value: np.ndarray, steps: Any, stop: Any, undefined: Any) -> "Outcome":
+        count = len(value)
+        vector, matrix, (magnitude, error, skew) = np.zeros((count, 0)), np.zeros((count, 0, 0)), np.zeros((3, count))
+        at = Evaluation(value, magnitude, vector, matrix, error)
+        return cls(point, at, matrix, vector > 0, steps, stop, np.zeros(count, bool), skew, undefined)
 
 
 def first_that_holds(not_finite: Any, certified: Any, halted: Any, out_of_steps: Any) -> Any:
@@ -60,9 +80,9 @@ def first_that_holds(not_finite: Any, certified: Any, halted: Any, out_of_steps:
     return jnp.where(not_finite, int(Stop.NOT_FINITE), jnp.where(certified, int(Stop.CERTIFIED), stop))
 
 
-def tolerance(tol: Any, magnitude: Any) -> Any:
+def tolerance(tol: Any, error: Any) -> Any:
     """A solver has converged when the gain left, score' inverse(information) score / 2, is no more than this."""
-    return magnitude.__array_namespace__().maximum(tol, 2 * EPS * magnitude)
+    return error.__array_namespace__().maximum(tol, 2 * error)
 
 
 def resolution(point: Any, curvature: Any) -> Any:

@@ -60,15 +60,14 @@ def init(optimiser: Any, point: jax.Array, observations: jax.Array, max_steps: j
 
 def outcome(state: State) -> Outcome:
     point, value, steps, stop = (np.asarray(field).T for field in (state.point, state.value, state.steps, state.stop))
-    concave = np.zeros(len(value), bool)
-    return Outcome(point, value, np.zeros((len(value), 0, 0)), steps, stop, concave, np.asarray(state.undefined))
+    return Outcome.without_derivatives(point, value, steps, stop, np.asarray(state.undefined))
 
 
 def step(optimiser: Any, state: State, surface: Surface, tol: jax.Array) -> State:
     running, trial = state.stop == Stop.RUNNING, state.trial
     at = surface.evaluate(trial)
     finite = jnp.isfinite(at.value + at.score.sum())
-    limit = tolerance(tol, at.magnitude)
+    limit = tolerance(tol, at.error)
 
     # The gain along the last step is a lower bound on the gain left, and costs nothing.
     move = trial - state.previous

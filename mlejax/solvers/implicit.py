@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from mlejax.solvers import newton
-from mlejax.solvers.base import Evaluation, Stop
+from mlejax.solvers.base import EPS, Evaluation, Stop
 from mlejax.solvers.linalg import invert, times
 
 Separable = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
@@ -20,7 +20,7 @@ def argmax(
     objective: Separable, start: jax.Array, logarithmic: Any, max_steps: int, forward: bool = False
 ) -> jax.Array:
     """NaN in a lane that does not converge to a regular maximum. `forward` avoids reverse-mode differentiation."""
-    settings = newton.Settings(np.float64(1e-10), np.True_, np.reshape(logarithmic, (-1, 1)), np.True_)
+    settings = newton.Settings(np.float64(1e-10), np.True_, np.reshape(logarithmic, (-1, 1)), np.True_, np.False_)
 
     def solve(_: Any, point: jax.Array) -> jax.Array:
         def advance(state: newton.State) -> newton.State:
@@ -41,7 +41,7 @@ def evaluate(objective: Separable, point: jax.Array, forward: bool = False) -> E
         return jax.jvp(lambda u: _score(objective, u, forward), (point,), (direction,), has_aux=True)
 
     score, hessian, (value, magnitude) = jax.vmap(along, out_axes=(None, 0, None))(_directions(point))
-    return Evaluation(value, magnitude, score, -hessian)
+    return Evaluation(value, magnitude, score, -hessian, EPS * magnitude)
 
 
 def _score(objective: Separable, point: jax.Array, forward: bool) -> tuple[jax.Array, Any]:

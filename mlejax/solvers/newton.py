@@ -1,4 +1,4 @@
-"""Newton-Raphson in a scaled trust region.
+"""Newton-Raphson in a scaled trust region, with an active set for the parameters' limits.
 
 The caller evaluates the objective at `state.trial` and passes the result to `step`, which judges that point and
 proposes the next.
@@ -11,15 +11,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mlejax.solvers.base import EPS, Evaluation, Outcome, Stop, first_that_holds, resolution, tolerance
+from mlejax.solvers import bounds
+from mlejax.solvers.base import ACCURATE, Evaluation, Outcome, Stop, first_that_holds, resolution, tolerance
 from mlejax.solvers.linalg import diagonal, dot, identity, times
 from mlejax.solvers.trust_region import propose
 
-DRIFT_FLOOR = 1e-5
+DRIFT_FLOOR = 1e-7
 """On the way to infinity, rounding error can grow as the gain shrinks. A run pauses here, before it is swamped."""
+_CRAWL = 100
+"""So many times the floor, step after step, is the pace of a run that follows a curved ridge."""
 _SMALL_GAIN = 1e-4
 _IDLE_STEPS = 40
 _LARGEST_INFLATION = 1e9
+"""A variance this many times that given the other coordinates has lost half its digits."""
+_CONTRACTION = 4e-4
+"""A curvature that is wrong by 2%, and so an error wrong by 1%, leaves this share of the gain after a Newton step."""
+_GAIN_OVER_ERROR = 10
+"""A step that adds rounding error must gain this many times as much."""
 _LONGEST_LOG_STEP = 4.0
 _SCALE_MEMORY = 0.7
 _GROWTH = 3.0
@@ -28,13 +36,17 @@ _GROWTH = 3.0
 class Settings(NamedTuple):
     """`logarithmic` marks coordinates without units. `polish` asks for one more step than convergence needs.
 
-    `anchored` says that constraints may hold a coordinate at 0, so that its size is no measure of its error.
+    `anchored` says that constraints may hold a coordinate at 0, so that its size is no measure of its error. `exact`
+    asks for the quadratic convergence that only the true information gives. `limits` counts those that each coordinate
+    can land on.
     """
 
     tol: Any
     polish: Any
     logarithmic: Any
     anchored: Any
+    exact: Any
+    limits: Any = 0
 
 
 class State(NamedTuple):
@@ -50,31 +62,41 @@ class State(NamedTuple):
     radius: Any
     scale: Any
     free: Any
+    solved_for: Any
+    bounds: bounds.Bounds
     relative: Any
     """Whether to scale by the coordinates' own sizes, rather than by the curvature."""
     floor: Any
     """The gain, as a share of the magnitude, below which a run halts if its curvature has not settled."""
+    max_error: Any
     steps: Any
     max_steps: Any
     idle: Any
     stop: Any
     concave: Any
+    skew: Any
     undefined: Any
 
 
-_OUTCOME = ("covariance", "steps", "stop", "concave", "undefined")
+_OUTCOME = ("covariance", "solved_for", "steps", "stop", "concave", "skew", "undefined")
 
 
-def init(point: np.ndarray, max_steps: Any, free: Any = True, relative: Any = False, floor: Any = DRIFT_FLOOR) -> State:
+def init(
+    point: np.ndarray,
+    max_steps: Any,
+    free: Any = True,
+    relative: Any = False,
+    floor: Any = DRIFT_FLOOR,
+    max_error: Any = np.inf,
+) -> State:
     size, lanes = point.shape
 
     def each(value: Any, *shape: int) -> np.ndarray:
         return np.full((*shape, lanes), value)
 
-    at = Evaluation(each(-np.inf), each(0.0), each(0.0, size), each(0.0, size, size))
     return State(
         point=point,
-        at=at,
+        at=Evaluation(each(-np.inf), each(0.0), each(0.0, size), each(0.0, size, size), each(0.0)),
         covariance=each(0.0, size, size),
         trial=point,
         predicted=each(np.inf),
@@ -83,84 +105,124 @@ def init(point: np.ndarray, max_steps: Any, free: Any = True, relative: Any = Fa
         radius=each(1.0),
         scale=each(0.0, size),
         free=each(free, size),
+        solved_for=each(False, size),
+        bounds=bounds.Bounds(each(1.0, size), each(np.inf, size), each(False, size)),
         relative=each(relative),
         floor=each(floor),
+        max_error=each(max_error),
         steps=each(-1),
         max_steps=each(max_steps),
         idle=each(0),
         stop=each(int(Stop.RUNNING)),
         concave=each(True),
+        skew=each(0.0),
         undefined=each(False),
     )
 
 
 def outcome(state: State) -> Outcome:
-    fields = state.point, state.at.value, state.covariance, state.steps, state.stop, state.concave, state.undefined
-    return Outcome(*(np.asarray(field).T for field in fields))
+    fields = Outcome(state.point, state.at, *(getattr(state, name) for name in _OUTCOME))
+    result: Outcome = jax.tree.map(lambda field: np.asarray(field).T, fields)
+    return result
 
 
 def step(state: State, new: Evaluation, settings: Settings) -> State:
     chex.assert_equal_shape([state.point, new.score, new.information[0]])
-    first, running = state.steps < 0, state.stop == Stop.RUNNING
-    new = _restricted(new, state.free)
-    finite = jnp.isfinite(new.value + (new.score + new.information.sum(0)).sum(0))
-    ratio = _gain_ratio(state, new)
+    first, running, limits = state.steps < 0, state.stop == Stop.RUNNING, settings.limits
+    was_landed, is_landed = bounds.is_landed(state.point, limits), bounds.is_landed(state.trial, limits)
+    landing, rescaled = is_landed & ~was_landed, is_landed != was_landed
+    inside = _restricted(new, state.free & ~is_landed)
+    finite = jnp.isfinite(new.value + (jnp.where(state.free, new.score, 0.0) + inside.information.sum(0)).sum(0))
+    ratio = jnp.where(finite, _gain_ratio(state, new, inside, rescaled.any(0), landing.any(0)), -jnp.inf)
     accepted = running & finite & (first | (ratio > 1e-3))
-    point, at = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), (state.trial, new), (state.point, state.at))
+    point, whole = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), (state.trial, new), (state.point, state.at))
+
+    # Where the density or its score is not finite on a bound, the logarithm stays.
+    edges = state.bounds._replace(
+        ceiling=jnp.where(landing & ~finite, -jnp.inf, state.bounds.ceiling), blocked=state.bounds.blocked & ~accepted
+    )
+    landed, own_curvature = bounds.is_landed(point, limits), diagonal(whole.information)
+    tol = tolerance(settings.tol, whole.error)
+    active, leaving = bounds.is_active(point, whole.score, own_curvature, edges, limits, tol)
+    moving = state.free & ~active
+    at = _restricted(whole, moving)
+    at = at._replace(information=jnp.where(jnp.isfinite(at.information), at.information, 0.0))
 
     curvature = jnp.abs(diagonal(at.information))
-    scale = _scale(state, point, curvature, accepted, settings.logarithmic)
-    radius = _radius(state, jnp.where(finite, ratio, -jnp.inf), at.score / scale)
+    memory = jnp.where(rescaled & accepted | landed, 0.0, state.scale)
+    scale = _scale(state, point, curvature, memory, accepted, settings.logarithmic)
+    scale = jnp.where(landed, jnp.where(curvature > 0, jnp.sqrt(curvature), 1 / edges.gap), scale)
+    # A landing, or a step that a bound cut short, says nothing of the quadratic model.
+    projected = landing.any(0) | (state.bounds.blocked & state.solved_for).any(0)
+    radius = jnp.where(projected & ~first, state.radius, _radius(state, ratio, at.score / scale))
     # A long step in a logarithm leaps to where the likelihood is flat, or is all rounding error.
-    longest = _LONGEST_LOG_STEP + jnp.abs(point) / 4
-    metric = jnp.where(settings.logarithmic, jnp.maximum(scale, radius / longest), scale)
+    longest = jnp.where(
+        landed, bounds.longest_departure(own_curvature, edges, limits), _LONGEST_LOG_STEP + jnp.abs(point) / 4
+    )
+    metric = jnp.where(settings.logarithmic & moving, jnp.maximum(scale, radius / longest), scale)
+    metric = jnp.where(moving, metric, 1.0)
     outer = metric[:, None] * metric[None]
     proposal = propose(at.information / outer, at.score / metric, radius, running)
     move, covariance = proposal.step / metric, proposal.inverse / outer
     predicted = dot(move, at.score - times(at.information, move) / 2)
+    trial, edges = bounds.project(point, move, at.score, predicted, edges, limits)
 
-    granularity = resolution(point, curvature)
-    tol = tolerance(settings.tol, at.magnitude) + jnp.minimum(granularity, 1e-6)
+    granularity = resolution(jnp.where(moving & ~landed, point, 0.0), curvature)
+    tol += jnp.minimum(granularity, 1e-6)
     newton_step = times(covariance, at.score)
     gain_left = dot(newton_step, at.score) / 2
     variances = diagonal(covariance)
     # Near a regular maximum the curvature settles. On the way to a bound or to infinity it keeps falling, though the
     # gain left is as small.
-    steady = proposal.definite & state.is_newton & (jnp.abs(variances / diagonal(state.covariance) - 1) < 0.1).all(0)
+    comparable = accepted & proposal.definite & state.is_newton & ~rescaled.any(0)
+    change = jnp.abs(variances / diagonal(state.covariance) - 1).max(0)
+    steady = comparable & (change < 0.1)
+    negligible = settings.tol**2 + 1e-3 * at.error + 10 * granularity
     anywhere = jnp.where(settings.anchored, jnp.inf, 0.0)
     certified = (
-        accepted
-        & steady
+        steady
         & (gain_left <= tol)
+        & ~(leaving & state.free).any(0)
+        & (~settings.exact | (gain_left <= _CONTRACTION * state.predicted + negligible))
         & (~settings.polish | (state.predicted <= tol) | (gain_left <= tol**2))
         # Rounding can make a score exactly 0 far out on a plateau, where the standard errors are huge.
-        & (~state.free | (variances < jnp.where(settings.logarithmic, 100, 1e8 * point**2 + anywhere))).all(0)
+        & (~moving | (variances < jnp.where(settings.logarithmic, 1e4, 1e8 * point**2) + anywhere)).all(0)
         & (variances * curvature < _LARGEST_INFLATION).all(0)
-        & (jnp.abs(newton_step) * settings.logarithmic < 1e5 * jnp.maximum(settings.tol, 1e-10)).all(0)
-        & (EPS * at.magnitude + granularity < 1e-6)
+        & (jnp.abs(newton_step) * settings.logarithmic < 1e5 * jnp.maximum(tol, 1e-10)).all(0)
+        & (granularity < 1e-6 + at.error)
     )
     # A run halts after many steps that gain little, or a few that gain nothing.
-    idle = jnp.where(predicted <= tol, state.idle + 10, jnp.where(predicted < 1e-7 * at.magnitude, state.idle + 1, 0))
+    slow = predicted < jnp.maximum(_CRAWL * state.floor, DRIFT_FLOOR) * at.magnitude
+    idle = jnp.where(predicted <= tol, state.idle + jnp.where(state.floor > 0, 10, 3), jnp.where(slow, state.idle + 1, 0))
+    tries_to_land = (bounds.is_landed(trial, limits) & ~landed).any(0)
     drifting = accepted & state.is_newton & ~steady & (state.predicted < state.floor * jnp.maximum(at.magnitude, 1))
-    drifting &= predicted > 0.1 * state.predicted
-    halted = (idle >= _IDLE_STEPS) | drifting | (~accepted & (point + move == point).all(0))
+    drifting &= (predicted > 0.1 * state.predicted) & ~tries_to_land & ~rescaled.any(0)
+    halted = (idle >= _IDLE_STEPS) | drifting | (~accepted & (trial == point).all(0) & ~projected)
     stop = first_that_holds(first & ~finite, certified, halted, state.steps + 1 >= state.max_steps)
     is_linear = (jnp.abs(at.information) <= 1e-12 * at.score[:, None] ** 2).all((0, 1))
+    is_concave = proposal.definite | (predicted < _SMALL_GAIN) | (proposal.shift < 1e-8) | is_linear
+    is_local = comparable & (state.predicted > 1e-9) & (state.predicted < 0.1)
+    skew = jnp.where(is_local, jnp.maximum(state.skew, change / jnp.sqrt(2 * state.predicted)), state.skew)
+    # On the natural scale, the variance changes by twice the standard error of the logarithm.
+    skew = jnp.where(certified, jnp.maximum(skew, 2 * jnp.sqrt((variances * (moving & settings.logarithmic)).max(0))), skew)
     advanced = state._replace(
         point=point,
-        at=at,
+        at=whole,
         covariance=covariance,
-        trial=point + move,
+        trial=trial,
         predicted=predicted,
         is_newton=proposal.shift == 0,
         length=jnp.sqrt(dot(proposal.step, proposal.step)),
         radius=radius,
         scale=scale,
+        solved_for=moving & proposal.definite,
+        bounds=edges,
         steps=state.steps + 1,
         idle=idle,
         stop=stop,
-        concave=state.concave & (proposal.definite | (predicted < _SMALL_GAIN) | (proposal.shift < 1e-8) | is_linear),
-        undefined=state.undefined | (jnp.isfinite(new.value) & ~finite),
+        concave=state.concave & is_concave,
+        skew=skew,
+        undefined=state.undefined | (jnp.isfinite(new.value) & ~finite & ~landing.any(0)),
     )
     # Only what `outcome` reads has to stand still in a lane that has stopped.
     kept: dict[str, Any] = {
@@ -176,30 +238,34 @@ def _restricted(new: Evaluation, free: jax.Array) -> Evaluation:
     return new._replace(score=jnp.where(free, new.score, 0.0), information=information)
 
 
-def _gain_ratio(state: State, new: Evaluation) -> jax.Array:
-    """The actual gain over the predicted one."""
+def _gain_ratio(state: State, new: Evaluation, inside: Evaluation, rescaled: jax.Array, landing: jax.Array) -> jax.Array:
+    """The actual gain over the predicted one. `inside` is `new` in the coordinates that are free and on no bound."""
     old, move = state.at, state.trial - state.point
     by_value = new.value - old.value
     # Integrating the score along the step (Hermite's rule) measures a small gain that rounding would hide.
-    by_score = dot(move, (old.score + new.score) / 2 + times(new.information - old.information, move) / 12)
-    noise = tolerance(1e-12, old.magnitude)
-    small = state.predicted < _SMALL_GAIN + noise
+    bend = jnp.where((move[:, None] != 0) & (move[None] != 0), inside.information - old.information, 0.0)
+    by_score = dot(move, (jnp.where(move != 0, old.score, 0.0) + inside.score) / 2 + times(bend, move) / 12)
+    noise = tolerance(1e-12, old.error)
+    small = ~rescaled & (state.predicted < _SMALL_GAIN + noise)
     smooth = (jnp.abs(by_score / state.predicted - 1) < 0.5) | (state.predicted < 10 * noise)
     trust_score = small & smooth & (jnp.abs(by_value - by_score) < 1e-3 + 100 * noise)
-    ratio = jnp.where(trust_score, by_score, by_value) / state.predicted
-    return jnp.where(trust_score & (state.predicted < 1e-3 * noise), 1.0, ratio)
+    gain = jnp.where(trust_score, by_score, by_value)
+    ratio = jnp.where(trust_score & (state.predicted < 1e-3 * noise), 1.0, gain / state.predicted)
+    ratio = jnp.where(landing, jnp.where(by_value > -noise, 1.0, -1.0), ratio)
+    # A point whose digits are being lost is not worth its value, however high that looks.
+    added = new.error - jnp.maximum(old.error * (1 + 1e-3), ACCURATE)
+    is_sound = (added <= 0) | (by_value > _GAIN_OVER_ERROR * added) & (new.error <= state.max_error)
+    return jnp.where(is_sound, ratio, -jnp.inf)
 
 
-def _scale(state: State, point: jax.Array, curvature: jax.Array, accepted: jax.Array, logarithmic: Any) -> jax.Array:
+def _scale(
+    state: State, point: jax.Array, curvature: jax.Array, memory: jax.Array, accepted: jax.Array, logarithmic: Any
+) -> jax.Array:
     """The reciprocal of each coordinate's natural unit: a slowly fading maximum of its root curvature."""
     by_size = 1 / jnp.where(logarithmic | (point == 0), 1.0, jnp.abs(point))
-    by_curvature = jnp.maximum(
-        jnp.sqrt(curvature), state.scale * jnp.where(accepted & (curvature > 0), _SCALE_MEMORY, 1.0)
-    )
+    by_curvature = jnp.maximum(jnp.sqrt(curvature), memory * jnp.where(accepted & (curvature > 0), _SCALE_MEMORY, 1.0))
     by_curvature = jnp.where(by_curvature > 1e-100, by_curvature, by_size)
-    return jnp.where(
-        state.relative, jnp.minimum(by_size, jnp.where(state.steps < 0, jnp.inf, 2 * state.scale)), by_curvature
-    )
+    return jnp.where(state.relative, jnp.minimum(by_size, jnp.where(memory > 0, 2 * memory, jnp.inf)), by_curvature)
 
 
 def _radius(state: State, ratio: jax.Array, scaled_score: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from mlejax.special.elementary import unvectorised_logaddexp
 from mlejax.special.rules import with_partials
 
-__all__ = ["log1mexp", "log1p_power", "log_power", "power1p", "sign_of_power", "times_log", "versine"]
+__all__ = ["log1mexp", "log1p_power", "log_power", "power1p", "sign_of_power", "spared", "times_log", "versine"]
 
 
 def _slope_of_log1mexp(x: jax.Array) -> jax.Array:
@@ -30,6 +30,11 @@ def versine(x: jax.Array) -> jax.Array:
 def times_log(factor: jax.Array, log: jax.Array) -> jax.Array:
     """The product, in which 0 times the logarithm of 0 is 0."""
     return factor * jnp.where((factor == 0) & jnp.isinf(log), 0.0, log)
+
+
+def spared(factor: jax.Array, x: jax.Array, pole: jax.Array) -> jax.Array:
+    """x, to go under a logarithm whose pole is at `pole`. At the pole, a factor of 0 is to give 0 and not NaN."""
+    return jnp.where((factor == 0) & (x >= pole) & (x - pole < 1e-150), pole + 1, x)
 
 
 def log_power(x: jax.Array, y: jax.Array) -> jax.Array:

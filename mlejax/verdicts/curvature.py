@@ -1,6 +1,6 @@
 """Split the information into directions, and tell a flat direction from one that is only badly conditioned."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from mlejax.verdicts.findings import Runs, evaluate_around
 _WEAK = 1e-9
 """An eigenvalue of the scaled information below this has lost half its digits, and is measured again."""
 _FLAT = 1e-23
-_TEST_STEPS = np.array([1e-2, 1e-4, 1e-6, 1e-8])
+"""Measured again, the information is good to 1e-30 of its size. One below this is that of a flat direction."""
+_TEST_STEPS = np.array([1.0, 1e-2, 1e-4, 1e-6, 1e-8])
+"""In standard errors. The short ones are for a likelihood that is far from quadratic, and the long for a noisy one."""
 
 
 class Curvature(NamedTuple):
@@ -36,26 +38,27 @@ class Curvature(NamedTuple):
         return np.asarray((self.slope**2 * self.variances).sum(1) / 2)
 
     @property
-    def newton_step(self) -> np.ndarray:
-        return np.asarray((self.basis @ (self.slope * self.variances)[:, :, None])[:, :, 0])
-
-    def natural_covariance(self, jacobian: np.ndarray) -> np.ndarray:
-        """Carrying the directions over first keeps one huge variance from swamping the rest."""
-        root = jacobian @ self.basis * np.sqrt(self.variances)[:, None, :]
-        return root @ root.mT
+    def root(self) -> np.ndarray:
+        """R with R R' equal to the covariance."""
+        return np.asarray(self.basis * np.sqrt(self.variances)[:, None, :])
 
     @property
     def convex(self) -> np.ndarray:
         return ~self.flat & (self.curvature < 0)
 
 
-def analyse(runs: Runs, points: np.ndarray, at: Evaluation) -> Curvature:
+def analyse(runs: Runs, points: np.ndarray, at: Evaluation, free: Any = True) -> Curvature:
+    """A coordinate that is not `free` has a direction of zeros."""
+    free, size = np.broadcast_to(free, points.shape), points.shape[1]
     scale = np.sqrt(np.abs(at.information.diagonal(0, 1, 2)))
-    dead = ~(scale > 1e-150)
-    scale = np.where(dead, 1.0, scale)
+    dead = ~(scale > 1e-150) & free
+    scale = np.where(dead | ~free, 1.0, scale)
     scaled = np.nan_to_num(at.information / scale[:, :, None] / scale[:, None, :], posinf=0.0, neginf=0.0)
-    eigenvalues, vectors = np.linalg.eigh(scaled)
-    basis = vectors / scale[:, :, None]
+    # No eigenvalue of a definite matrix with a unit diagonal is this large, so no direction mixes the two kinds.
+    eigenvalues, vectors = np.linalg.eigh(np.where(free[:, :, None] & free[:, None], scaled, 2 * size * np.eye(size)))
+    is_free = (vectors**2 * free[:, :, None]).sum(1, keepdims=True) > 0.5
+    basis = vectors / scale[:, :, None] * (free[:, :, None] & is_free)
+    at = at._replace(score=np.where(free, at.score, 0.0))
     weak = np.abs(eigenvalues) < _WEAK
     doubtful = weak.sum(1) > dead.sum(1)
     result = Curvature(scale, basis, eigenvalues, _along(basis, at.score), weak, doubtful)
@@ -73,6 +76,7 @@ def _refine(runs: Runs, points: np.ndarray, rough: Curvature) -> Curvature:
     basis = rough.basis / np.sqrt(np.maximum(np.abs(rough.curvature), EPS))[:, None, :]
     at = runs.rotated(points, basis).evaluate(np.zeros_like(points))
     information = np.nan_to_num(at.information + at.information.mT, posinf=0.0, neginf=0.0) / 2
+    information += identity * ~basis.any(1, keepdims=True)
 
     # Take out of each weak direction what it has of the strong ones, then diagonalise the weak ones among themselves.
     coupling = information * np.sign(rough.curvature)[:, :, None]
@@ -87,18 +91,22 @@ def _refine(runs: Runs, points: np.ndarray, rough: Curvature) -> Curvature:
     run, direction = np.nonzero(weak & ~flat)
     if run.size:
         tested = (array[run, ..., direction] for array in (basis, curvature, slope))
-        flat[run, direction] = ~_bends_the_score(runs[run], points[run], *tested)
+        flat[run, direction] = ~bends_the_score(runs[run], points[run], *tested, 0.25)
     return Curvature(rough.scale, basis, curvature, slope, flat, rough.refined)
 
 
-def _bends_the_score(
-    runs: Runs, points: np.ndarray, direction: np.ndarray, curvature: np.ndarray, slope: np.ndarray
+def bends_the_score(
+    runs: Runs, points: np.ndarray, direction: np.ndarray, curvature: np.ndarray, slope: np.ndarray, share: float, reach: float = 0.0
 ) -> np.ndarray:
-    """Whether a step in each direction changes the score as its curvature predicts. Rounding error does not."""
+    """Whether a step in each direction changes the score as its curvature predicts, to within `share`. Noise does not.
+
+    The step must be at least `reach` Newton steps long.
+    """
     steps = _TEST_STEPS / np.sqrt(np.abs(curvature))[:, None]
     trials = points[:, None] + steps[:, :, None] * direction[:, None]
-    change = (evaluate_around(runs, trials).score * direction[:, None]).sum(2) - slope[:, None]
-    return np.asarray((np.abs(change / (steps * curvature[:, None]) + 1) < 0.25).any(1))
+    change = np.where(direction[:, None] != 0, evaluate_around(runs, trials).score * direction[:, None], 0.0).sum(2) - slope[:, None]
+    long_enough = np.abs(steps * curvature[:, None]) > reach * np.abs(slope)[:, None]
+    return np.asarray((long_enough & (np.abs(change / (steps * curvature[:, None]) + 1) < share)).any(1))
 
 
 def _along(basis: np.ndarray, score: np.ndarray) -> np.ndarray:

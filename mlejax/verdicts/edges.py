@@ -9,8 +9,9 @@ import numpy as np
 
 from mlejax import trees
 from mlejax.solvers.base import Outcome, Stop
+from mlejax.solvers.bounds import is_landed
 from mlejax.status import Ending, Verdict
-from mlejax.verdicts.findings import Findings, Runs, elements_moved_by, ending_of, evaluate_around
+from mlejax.verdicts.findings import Findings, Runs, elements_moved_by, evaluate_around, judged
 
 _BARRIER_SHARE = 0.1
 _STEPS_PER_STAGE = 200
@@ -19,6 +20,7 @@ _STEPS_PER_STAGE = 200
 def is_at_an_edge(runs: Runs, points: np.ndarray) -> np.ndarray:
     """Whether a minute step uphill leaves the support."""
     uphill = np.sign(runs.evaluate(points).score) * np.maximum(np.abs(points), runs.layout.logarithmic)
+    uphill[is_landed(points, runs.layout.limits)] = 0.0
     return ~np.isfinite(runs.values(points + 1e-7 * uphill))
 
 
@@ -40,7 +42,7 @@ def judge_edges(
     # Rows lie about 1 / n apart, so only a smoothing well below that tells a kink from a curve.
     coarse = np.clip(1e-3 / np.maximum(runs.lengths, 100), 1e-9, None)
     fine = coarse / 100
-    point = _off_the_edge(smoothed(coarse, coarse), found.point, starts)
+    point = _off_the_edge(smoothed(coarse, coarse), runs.layout.off_bounds(found.point, starts, 20.0), starts)
     for power in (0.0, 0.25, 0.5, 0.75, 1.0):
         outcome, blunt = solve(point, coarse**power, coarse**power)
         point = outcome.point
@@ -53,11 +55,9 @@ def judge_edges(
     outcome, sharp = solve(outcome.point, fine, fine)
     limit = diagnose(smoothed(fine, fine), outcome, starts, _STEPS_PER_STAGE)
 
-    pinned = [sharp > 3 * sharp_kinks, kinked, sharp_kinks < blunt / 10]
-    verdicts = np.select(
-        [limit.unknown, *(elements_moved_by(runs, point, coordinates) for coordinates in pinned)],
-        [limit.verdicts, Verdict.AT_BOUND, Verdict.KINK, Verdict.UNIDENTIFIED],
-        Verdict.INTERIOR,
+    on_edge, at_kink, flat = (
+        elements_moved_by(runs, point, coordinates & ~is_landed(point, runs.layout.limits)) & ~limit.unknown
+        for coordinates in (sharp > 3 * sharp_kinks, kinked, sharp_kinks < blunt / 10)
     )
     point, value = limit.point, runs.values(limit.point)
     agrees = np.abs(value - limit.value) < 1e-3
@@ -67,15 +67,19 @@ def judge_edges(
         point, value = np.where((higher >= value)[:, None], closer, point), np.fmax(higher, value)
 
     solved = agrees & (limit.ending <= Ending.FLAT) & (outcome.stop != Stop.NOT_FINITE) & (value > found.value - 1e-6)
-    result = limit._replace(
-        point=point,
-        value=value,
-        steps=steps,
-        ending=ending_of(verdicts),
-        verdicts=verdicts,
-        unknown=verdicts != Verdict.INTERIOR,
+    # Where nothing is pinned, the smoothing has only made a maximum of its own.
+    solved &= (on_edge | at_kink | flat).any(1)
+    result = judged(
+        limit._replace(point=point, value=value, error=runs.bounded_values(point)[1], steps=steps),
+        outcome.at.magnitude,
+        on_limit=limit.on_limit,
+        on_edge=on_edge,
+        near_limit=limit.verdicts == Verdict.NEAR_BOUND,
+        to_infinity=limit.verdicts == Verdict.DIVERGING,
+        flat=(limit.verdicts == Verdict.UNIDENTIFIED) | flat & ~at_kink,
+        at_kink=at_kink,
     )
-    trees.put(found, solved, trees.take(result, solved))
+    trees.put(found, solved, trees.take(result._replace(unknown=result.unknown | limit.unknown), solved))
     return found
 
 

@@ -1,125 +1,295 @@
-"""One look at runs that have halted: what kind of point each is at, and where it might carry on."""
+"""Gather the evidence on runs that the solver could not certify.
+
+The least determined coordinates are held, until the rest have a regular maximum. The profile likelihood of each held
+one then shows whether it runs to a limit, is flat, or has a maximum after all. Holding it at its limit, or anywhere on
+its plateau, gives the other parameters the estimates and the errors of the limiting model.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from mlejax import trees
-from mlejax.solvers.base import EPS, Evaluation, resolution, tolerance
-from mlejax.solvers.newton import DRIFT_FLOOR
-from mlejax.status import Ending, Verdict
-from mlejax.verdicts.curvature import Curvature, analyse
-from mlejax.verdicts.findings import Findings, Runs, disbelieve, elements_moved_by, is_drift, is_open
-from mlejax.verdicts.level import judge_level
-from mlejax.verdicts.probes import feel_around, survey
-from mlejax.verdicts.rounding import judge_unbounded, measure_noise, runaways
+from mlejax.solvers.base import ACCURATE, Outcome, Stop
+from mlejax.solvers.bounds import is_landed
+from mlejax.status import Ending
+from mlejax.verdicts import evidence, rules
+from mlejax.verdicts.findings import Findings, Runs, as_solved, elements_moved_by, judged, on_their_limits
+from mlejax.verdicts.polishing import polish
+from mlejax.verdicts.rules import Course, Side
+from mlejax.verdicts.stretch import Stretch
+from mlejax.verdicts.walks import Walk, follows, motion, spot, walk
 
-_NOISE_AT_A_MAXIMUM = 0.2
-_NOISE_ELSEWHERE = 1e-3
-"""More rounding error than these, in log-likelihood, and a point is not believed."""
-_NOISE_IN_CURVATURE = 0.03
-_CLEAR_OF_NOISE = 3e3
-"""A run on its way to infinity is judged while the gain left is still this many times the rounding error."""
+_MOST_RELEASES = 8
+_MOST_WALKS = 6
+"""With more held coordinates than this, those of a kind are walked together."""
+_INSIDE = 20.0
+"""A coordinate that is on a bound but does not press on it is examined from this many units inside."""
+_ANOTHER_BASIN = 0.01
+"""A walk that gains this much has left the place where the earlier ones were judged."""
+_ADRIFT = 300.0
+"""A standard error of so many units of stretch."""
+_ENORMOUS = 1e15
+
+
+class Marks(NamedTuple):
+    """What the walks have shown of each element. `pinned` ones have no standard error of their own at a limit.
+
+    `level` ones have a profile that is level near the best point and falls further out, on both sides.
+    """
+
+    to_bound: np.ndarray
+    to_infinity: np.ndarray
+    flat: np.ndarray
+    level: np.ndarray
+    pinned: np.ndarray
+    ridge: np.ndarray
 
 
 class Examination(NamedTuple):
-    found: Findings
-    outlook: Findings
-    """The verdict if the run went on as it is going. It is only worth reading where it is a drift."""
-    confirmed: np.ndarray
-    """Whether the values on every side fall as the information predicts."""
-    onward: np.ndarray
-    """Where to carry on from, or NaN."""
-    floor: np.ndarray
-    """The solver's `floor` from there."""
-    arrived: np.ndarray
-    """Whether `onward` is already the end of a solve."""
+    """`course` and `heading` are for each coordinate. `heading` is 1 or -1 for one that runs to a limit.
+
+    `apart` says that walking several coordinates together has been tried in vain.
+    """
+
+    solved: Outcome
+    starts: np.ndarray
+    course: np.ndarray
+    heading: np.ndarray
+    explodes: np.ndarray
+    marks: Marks
+    steps: np.ndarray
+    releases: np.ndarray
+    apart: np.ndarray
+    undefined: np.ndarray
+
+    @property
+    def held(self) -> np.ndarray:
+        return self.course != Course.FREE
 
 
-def examine(runs: Runs, found: Findings, starts: np.ndarray, max_steps: int) -> Examination:
-    at = runs.evaluate(found.point)
-    runaway = runaways(runs, found.point, starts, at)
-    result = _nothing_yet(found)
-    if (unbounded := runaway.any(1)).any():
-        judged = judge_unbounded(runs[unbounded], *trees.take((found, starts, runaway), unbounded), max_steps)
-        trees.put(found, unbounded, judged)
-    if (rest := ~unbounded).any():
-        trees.put(result, rest, _examine_bounded(runs[rest], *trees.take((found, starts, at), rest), max_steps))
+def examine(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) -> Findings:
+    count, size = starts.shape
+    shape = (count, runs.layout.schema.elements)
+    marks = Marks(*np.zeros((5, *shape), bool), np.zeros(shape))
+    course, heading = np.zeros((2, count, size), int)
+    state = Examination(outcome, starts, course, heading, course > 0, marks, outcome.steps, 0 * outcome.steps, outcome.steps < -1, outcome.undefined)
+    state, going = trees.take(state, np.arange(count)), np.arange(count)
+    for _ in range(10 + 6 * min(size, 10)):
+        part = trees.take(state, going)
+        done = _advance(runs[going], part, max_steps)
+        trees.put(state, going, part)
+        if not (going := going[~done]).size:
+            break
+    return _conclude(runs, state, max_steps)
+
+
+def slack_bounds(runs: Runs, outcome: Outcome, starts: np.ndarray) -> np.ndarray:
+    """The coordinates that are on a bound and do not press on it."""
+    layout, at = runs.layout, outcome.at
+    seen = evidence.profile(at.score, at.information, evidence.conditional(outcome.covariance, outcome.solved_for))
+    unit = np.where(layout.limits == 2, 1.0, np.exp(layout.off_bounds(starts, starts, 0.0)))
+    presses = evidence.presses_on_its_bound(outcome.point, seen, at.information.diagonal(0, 1, 2), unit)
+    return is_landed(outcome.point, layout.limits) & ~presses
+
+
+def _advance(runs: Runs, state: Examination, max_steps: int) -> np.ndarray:
+    """Hold more coordinates where the rest are not regular, and otherwise walk one. Gives the runs that are done."""
+    layout, solved = runs.layout, state.solved
+    stretch = Stretch.at(layout, solved.point, solved.at.information, state.starts)
+    state.explodes[:] = _explosions(runs, state, stretch)
+    free = ~state.held & ~is_landed(solved.point, layout.limits)
+    over = state.explodes.any(1) | (state.course == Course.WALL).any(1) | (solved.stop == Stop.NOT_FINITE)
+    over |= state.releases > _MOST_RELEASES
+    irregular = ~over & (solved.stop != Stop.CERTIFIED) & free.any(1)
+    # Far out on a plateau, rounding can make a score exactly 0. The others may be as loose and yet follow a held one.
+    hold = free & (solved.covariance.diagonal(0, 1, 2) > (_ADRIFT * stretch.unit(solved.point)) ** 2)
+    hold &= (~over & ~(state.course == Course.PENDING).any(1))[:, None] & ~layout.coordinates_behind(state.marks.to_bound | state.marks.to_infinity)
+    if irregular.any():
+        hold[irregular] = evidence.loosest(*trees.take((solved.at.information, free, stretch.unit(solved.point)), irregular))
+    slack = slack_bounds(runs, solved, state.starts) & (~over & ~irregular)[:, None]
+    solved.point[slack] = layout.off_bounds(solved.point, state.starts, _INSIDE)[slack]
+    state.course[hold | slack] = Course.PENDING
+
+    changed = (hold | slack).any(1)
+    if (walking := ~over & ~changed & (state.course == Course.PENDING).any(1)).any():
+        part = trees.take(state, walking)
+        changed[walking] = _judge_one(runs[walking], part, trees.take(stretch, walking))
+        trees.put(state, walking, part)
+    if changed.any():
+        again = runs[changed].climb(solved.point[changed], max_steps, free=~state.held[changed], floor=0.0)
+        again.stop[failed := again.stop == Stop.NOT_FINITE] = Stop.HALTED
+        trees.put(solved, np.flatnonzero(changed)[~failed], trees.take(again, ~failed))
+        state.steps[changed] += np.maximum(again.steps, 0)
+        state.undefined[changed] |= again.undefined
+    return np.asarray(~changed & ~walking)
+
+
+def _explosions(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
+    solved, at = state.solved, state.solved.at
+    seen = evidence.profile(at.score, at.information, evidence.conditional(solved.covariance, solved.solved_for))
+    slope, curvature = stretch.derivatives(solved.point, seen.slope, seen.curvature)
+    position, inside = stretch.position(solved.point), ~is_landed(solved.point, runs.layout.limits)
+    travelled = np.where(inside, position - stretch.position(stretch.start), 0.0)
+    spent = ~rules.is_accurate(at.error, at.magnitude)
+    soaring = (solved.value > _ENORMOUS)[:, None] & (np.abs(slope) > 1e-3 * solved.value[:, None])
+    is_profile = state.held & ((solved.stop == Stop.CERTIFIED) | ~(state.held | ~inside).all(1) | state.held.all(1))[:, None]
+    far = is_profile & evidence.explodes(slope, curvature, position, travelled, spent)
+    return np.asarray(inside & (soaring | far | evidence.is_singular(slope, curvature)))
+
+
+def _judge_one(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
+    """Walk the next pending coordinate of each run. Gives the runs that must be solved again."""
+    layout, base, held = runs.layout, state.solved, state.held
+    direction = _next_direction(runs, state, stretch)
+    forward = walk(runs, base, held, direction, stretch, state.heading)
+    backward = trees.take(forward, np.arange(len(held)))
+    together = (direction != 0).sum(1) > 1
+    if (both := ~forward.rose & (forward.side != Side.WALL) | together & (forward.side == Side.OPEN)).any():
+        args = trees.take((base, held, -direction, stretch, state.heading), both)
+        trees.put(backward, both, walk(runs[both], *args))
+        state.steps[both] += backward.steps[both]
+    state.steps[:] += forward.steps
+    state.undefined[:] |= forward.undefined | backward.undefined
+
+    sides = (np.where(each.curable & (each.side == Side.GRADUAL), Side.ABRUPT, each.side) for each in (forward, backward))
+    rose, was_level = forward.rose | backward.rose, forward.was_level | backward.was_level
+    course = rules.course(*sides, rose, forward.curable | backward.curable)
+    turned = both & (backward.rose | (forward.side != Side.OPEN) & (backward.side == Side.OPEN))
+    ahead = trees.take(forward, np.arange(len(held)))
+    trees.put(ahead, turned, trees.take(backward, turned))
+    best, walked = ahead.best.solved, direction != 0
+    if together.any():
+        # Of several that reach a limit together, some may only have been carried along. They get walks of their own.
+        involved = np.where(turned[:, None], forward.involved, backward.involved)
+        partly = together & (course == Course.LIMIT) & involved.any(1)
+        direction[partly] *= involved[partly]
+        for each in (ahead.inner, ahead.outer):
+            each.tangent[partly] = spot(each.solved, stretch, np.where(turned[:, None], -direction, direction))[0].tangent[partly]
+        in_vain = together & ~state.apart & (course != Course.LIMIT)
+        course[in_vain & (course != Course.FREE)], walked = Course.PENDING, direction != 0
+        state.apart[in_vain] = True
+
+    # What was judged at one place may not hold at the next, nor once another parameter has reached its bound.
+    landed = (is_landed(best.point, layout.limits) != is_landed(base.point, layout.limits)).any(1)
+    afresh = (course == Course.FREE) | rose & landed | (best.value > base.value + _ANOTHER_BASIN) & (state.course > Course.PENDING).any(1)
+    afresh &= course != Course.WALL
+    _mark(runs, state.marks, course, ahead, forward.followers | backward.followers, was_level)
+    state.course[:] = np.where(walked, course[:, None], state.course)
+    state.heading[:] += np.where((course == Course.LIMIT)[:, None], np.where(turned[:, None], -direction, direction), 0)
+    state.course[afresh], state.heading[afresh] = Course.FREE, 0
+    for marks in state.marks:
+        marks[afresh] = 0
+    state.releases[afresh] += 1
+    trees.put(base, rose, trees.take(best, rose))
+    return afresh
+
+
+def _next_direction(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
+    """A supremum that a finite bound gives needs no infinite parameter, so what heads for a bound goes first."""
+    layout, solved, pending = runs.layout, state.solved, state.course == Course.PENDING
+    slopes, position = spot(solved, stretch, 0 * state.heading)[0].slopes, stretch.position(solved.point)
+    rising = np.abs(slopes) > rules.level(runs.tol, solved.at.error)[:, None]
+    direction = np.where(np.where(rising, slopes, position - stretch.position(stretch.start)) >= 0, 1, -1)
+    to_bound = (layout.limits == 2) | (layout.limits == 1) & (direction < 0)
+    priority = np.where(pending, 1 + 2 * rising + to_bound, 0)
+    together = (pending.sum(1) > _MOST_WALKS)[:, None] & (priority == priority.max(1, keepdims=True))
+    direction = np.where(together | (np.arange(layout.size) == priority.argmax(1)[:, None]), direction, 0)
+    # Separated classes have a cone of directions that lead to the supremum. It need hold no axis, but holds the ray.
+    ray = pending & ~layout.logarithmic & (solved.point != state.starts)
+    ray &= np.abs(position) > 0.5
+    on_a_ray = (ray.sum(1) > 1) & ~state.apart & ~(pending & rising & to_bound).any(1)
+    return np.where(on_a_ray[:, None], ray * np.where(solved.point > 0, 1, -1), direction)
+
+
+def _mark(runs: Runs, marks: Marks, course: np.ndarray, ahead: Walk, followers: np.ndarray, was_level: np.ndarray) -> None:
+    """Name the elements that go with a walked coordinate, from how they move at the last two points of its walk."""
+    layout, given, outer = runs.layout, runs.given, ahead.outer
+    (early_rates, early_errors), (rates, errors) = motion(runs, ahead.inner), motion(runs, outer)
+    point, moves = outer.solved.point, follows(runs, outer)
+    step = 1e-3 / np.maximum(np.abs(outer.tangent * layout.logarithmic).max(1, keepdims=True), 1.0)
+    closing = (layout.log_margin(point + step * outer.tangent, given) - layout.log_margin(point, given)) / step
+    to_bound = (moves | (errors == 0)) & (closing < -0.05)
+    has_room = np.isinf(np.where(rates > 0, given[:, 2], given[:, 1]))
+    to_infinity = moves & has_room & (rates * early_rates >= early_rates**2 / 2) & ~to_bound
+    is_limit, is_flat = (course == Course.LIMIT)[:, None], (course == Course.FLAT)[:, None]
+    stays = is_limit & ~to_bound & ~to_infinity
+    marks.to_bound[:] |= is_limit & to_bound
+    marks.to_infinity[:] |= is_limit & to_infinity
+    marks.pinned[:] |= stays & (np.abs(errors - early_errors) > 0.2 * early_errors)
+    is_loose = errors > np.abs(layout.constrain(point, given))
+    marks.flat[:] |= is_flat & followers | stays & (errors > 2 * early_errors) & (early_errors > 0) & is_loose
+    marks.level[:] |= ((course == Course.MAXIMUM) & was_level)[:, None] & followers
+    first = is_flat[:, 0] & ~marks.ridge.any(1)
+    marks.ridge[first] = np.where(followers, motion(runs, ahead.best)[0], 0.0)[first]
+
+
+def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
+    solved, marks = state.solved, state.marks
+    exploded, walled = state.explodes.any(1), (state.course == Course.WALL).any(1)
+    if exploded.any():
+        part = trees.take(state, exploded)
+        _step_back(runs[exploded], part, max_steps)
+        trees.put(state, exploded, part)
+    free = ~state.held & ~is_landed(solved.point, runs.layout.limits)
+    stationary = ((solved.stop == Stop.CERTIFIED) | ~free.any(1)) & ~(state.course == Course.PENDING).any(1)
+    weak = (state.course == Course.MAXIMUM) | (state.course == Course.PENDING)
+    if (doubtful := (weak.any(1) | ~stationary) & ~exploded & ~walled & (solved.stop != Stop.NOT_FINITE)).any():
+        args = trees.take((solved, free | weak, weak, state.starts), doubtful)
+        polished, flats = polish(runs[doubtful], *args, max_steps)
+        state.steps[doubtful] += polished.steps
+        # What is level to the last digit, and shows no curvature that can be trusted, is flat.
+        flat = (polished.stop != Stop.CERTIFIED) & (stationary & ~(weak & ~runs.layout.coordinates_behind(marks.level)).any(1))[doubtful]
+        trees.put(polished, flat, trees.take(solved, np.flatnonzero(doubtful)[flat]))
+        trees.put(solved, doubtful, polished)
+        marks.flat[doubtful] |= (flats != 0) | marks.level[doubtful] & flat[:, None]
+        marks.ridge[doubtful] = np.where(marks.ridge[doubtful].any(1, keepdims=True), marks.ridge[doubtful], flats)
+        stationary[doubtful] = flat | (polished.stop == Stop.CERTIFIED)
+
+    found = as_solved(runs, solved)._replace(steps=state.steps, undefined=state.undefined, ridge=marks.ridge)
+    can_snap = _can_snap(runs, solved, marks.to_bound)[:, None]
+    found = judged(
+        found,
+        solved.at.magnitude,
+        stationary,
+        walled,
+        on_limit=on_their_limits(runs, solved.point) & ~marks.flat | marks.to_bound & can_snap,
+        near_limit=marks.to_bound,
+        to_infinity=marks.to_infinity,
+        flat=marks.flat,
+        explodes=elements_moved_by(runs, solved.point, state.explodes),
+    )
+    found.unknown[:] |= marks.pinned | (walled | exploded & (solved.stop != Stop.CERTIFIED))[:, None]
+    escaped = (state.explodes & ~runs.layout.logarithmic & (np.abs(solved.point) > 1e30)).any(1)
+    found.ending[exploded & (escaped | (solved.value > _ENORMOUS))] = Ending.UNBOUNDED
+    return found
+
+
+def _step_back(runs: Runs, state: Examination, max_steps: int) -> None:
+    """On a spike, report the furthest point that has kept its digits, with the other parameters at their best."""
+    solved, layout = state.solved, runs.layout
+    if (spent := ~rules.is_accurate(solved.at.error, solved.at.magnitude)).any():
+        solved.point[spent] = runs[spent].climb(state.starts[spent], max_steps, max_error=ACCURATE).point
+    rest = runs.climb(solved.point, max_steps, free=~(state.held | state.explodes), max_error=ACCURATE)
+    # What the spike has pinned to its last digits has no error to speak of.
+    pinned = rest.covariance.diagonal(0, 1, 2) < 1e-16 * np.where(layout.logarithmic, 1.0, rest.point**2 + 1e-30)
+    if (again := (rest.stop != Stop.CERTIFIED) & pinned.any(1)).any():
+        free = ~(state.held | state.explodes | pinned)[again]
+        trees.put(rest, again, runs[again].climb(rest.point[again], max_steps, free=free, max_error=ACCURATE))
+    finite = rest.stop != Stop.NOT_FINITE
+    trees.put(solved, finite, trees.take(rest, finite))
+    state.marks.pinned[:] |= elements_moved_by(runs, solved.point, state.held | pinned)
+
+
+def _can_snap(runs: Runs, solved: Outcome, to_bound: np.ndarray) -> np.ndarray:
+    """Whether the elements that tend to their limits can be put on them: it must not matter how fast each gets there."""
+    result = np.zeros(len(to_bound), bool)
+    if (some := to_bound.any(1)).any():
+        layout, given, point = runs.layout, runs.given[some], solved.point[some]
+        values = layout.constrain(point, given)
+        limits = layout.snap(values, given, to_bound[some])
+        shares = 0.1 ** (2 + np.cumsum(to_bound[some], axis=1) % 3)
+        closer = layout.unconstrain(limits + (values - limits) * shares, given)
+        value, error = runs[some].bounded_values(np.where(np.isfinite(closer), closer, point))
+        result[some] = np.abs(value - solved.value[some]) + error < 1e-6 + 2 * solved.at.error[some]
     return result
-
-
-def _nothing_yet(found: Findings) -> Examination:
-    count = len(found.value)
-    outlook, onward = trees.take(found, np.arange(count)), np.full_like(found.point, np.nan)
-    return Examination(found, outlook, np.zeros(count, bool), onward, np.zeros(count), np.zeros(count, bool))
-
-
-def _examine_bounded(runs: Runs, found: Findings, starts: np.ndarray, at: Evaluation, max_steps: int) -> Examination:
-    points = found.point
-    shape = analyse(runs, points, at)
-    noise = measure_noise(runs, points, at, shape.newton_step)
-    found.noise[:] = noise.value
-    result = _nothing_yet(found)
-    gain, tol = shape.gain_left, tolerance(runs.tol, at.magnitude) + resolution(points.T, shape.scale.T**2)
-    visible = np.maximum(10 * tol, 100 * noise.value)
-    result.onward[:], escape, sloped = survey(runs, points, starts, at, shape, visible)
-    no_better = np.isnan(result.onward).any(1)
-
-    error, size = np.max([noise.value, noise.gain, gain * noise.curvature.max(1)], axis=0), np.maximum(at.magnitude, 1)
-    is_noisy, near_noise = error > 100 * EPS * np.maximum(size, runs.lengths), gain <= 3 * _CLEAR_OF_NOISE * error
-    at_top = gain <= 2 * np.maximum(tol, noise.value)
-    explained = no_better & ~sloped & (~shape.convex.any(1) | escape.any(1))
-    level = np.flatnonzero(explained & (at_top | (gain <= 3 * DRIFT_FLOOR * size)))
-    if level.size:
-        sides, top = np.zeros(points.shape, int), np.flatnonzero(explained & at_top)
-        if top.size:
-            part = trees.take((points, at, shape, np.maximum(visible, 100 * gain)), top)
-            sides[top], result.confirmed[top] = feel_around(runs[top], *part)
-        judged = judge_level(runs[level], *trees.take((found, starts, shape, escape, sides), level))
-        trees.put(result.outlook, level, judged)
-        stands = at_top[level] | near_noise[level] & is_drift(judged)
-        trees.put(found, level[stands], trees.take(judged, stands))
-
-    # If the noise grows as fast as the gain shrinks, this is where the two will be the right distance apart.
-    floor = np.fmin(np.sqrt(_CLEAR_OF_NOISE * error * gain) / size, DRIFT_FLOOR)
-    result.floor[:] = np.where(is_noisy & ~near_noise, floor, 0.0)
-    climbing = is_open(found) & ~at_top & no_better
-    result.onward[climbing] = points[climbing]
-    if (drifting := climbing & is_drift(result.outlook)).any():
-        last_gain = np.maximum(result.floor * size, tol)
-        result.onward[drifting] = _leap(runs[drifting], *trees.take((points, at.value, shape, last_gain), drifting))
-    result.arrived[:] = narrow = climbing & shape.refined & (found.steps < max_steps)
-    if narrow.any():
-        budget = trees.take((points, shape, max_steps - found.steps, result.floor), narrow)
-        result.onward[narrow], steps = _climb_rotated(runs[narrow], *budget)
-        found.steps[narrow] += steps
-
-    blurred = elements_moved_by(runs, points, (noise.curvature > _NOISE_IN_CURVATURE) & is_noisy[:, None])
-    for findings in (found, result.outlook):
-        _disbelieve_rounding(findings, blurred, tol)
-    return result
-
-
-def _leap(runs: Runs, points: np.ndarray, value: np.ndarray, shape: Curvature, last_gain: np.ndarray) -> np.ndarray:
-    """On an exponential approach, each Newton step cuts the gain left by e. Skip most, if the value bears that out."""
-    steps = np.maximum(np.log(shape.gain_left / last_gain) - 1, 0)
-    ahead = points + steps[:, None] * shape.newton_step
-    expected = 2 * shape.gain_left * -np.expm1(-steps)
-    return np.where((np.abs((runs.values(ahead) - value) / expected - 1) < 0.1)[:, None], ahead, points)
-
-
-def _disbelieve_rounding(found: Findings, blurred: np.ndarray, tol: np.ndarray) -> None:
-    allowed = np.where(found.ending == Ending.MAXIMUM, _NOISE_AT_A_MAXIMUM, np.maximum(_NOISE_ELSEWHERE, 100 * tol))
-    # The information of what runs away is not reported, so it may be all noise.
-    unreliable = blurred & (found.verdicts != Verdict.DIVERGING)
-    unreliable |= blurred.any(1, keepdims=True) & (found.verdicts == Verdict.UNIDENTIFIED)
-    disbelieve(found, (found.noise > allowed) | unreliable.any(1))
-
-
-def _climb_rotated(
-    runs: Runs, points: np.ndarray, shape: Curvature, max_steps: np.ndarray, floor: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Newton's method in a basis that is well conditioned, for a ridge too narrow to follow in the usual one."""
-    basis = shape.basis * np.sqrt(shape.variances)[:, None, :]
-    outcome = runs.rotated(points, basis).maximise(np.zeros_like(points), max_steps, free=~shape.flat, floor=floor)
-    return points + (basis @ outcome.point[:, :, None])[:, :, 0], outcome.steps

@@ -7,6 +7,7 @@ import numpy as np
 from mlejax.parameters.layout import Layout
 from mlejax.solvers.base import Evaluation, Outcome, Stop
 from mlejax.status import Ending, Verdict
+from mlejax.verdicts import evidence, rules
 
 
 class Runs(Protocol):
@@ -27,7 +28,11 @@ class Runs(Protocol):
     def smoothed(self, width: np.ndarray, barrier: np.ndarray) -> "Runs": ...
     def evaluate(self, points: np.ndarray) -> Evaluation: ...
     def values(self, points: np.ndarray) -> np.ndarray: ...
-    def maximise(self, points: np.ndarray, max_steps: Any, *, free: Any = ..., floor: Any = ...) -> Outcome: ...
+    def bounded_values(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+    def maximise(self, points: np.ndarray, max_steps: Any, *, bounded: bool = ..., floor: Any = ...) -> Outcome: ...
+    def climb(
+        self, points: np.ndarray, max_steps: Any, *, free: Any = ..., floor: Any = ..., max_error: Any = ...
+    ) -> Outcome: ...
 
 
 class Findings(NamedTuple):
@@ -35,10 +40,10 @@ class Findings(NamedTuple):
 
     point: np.ndarray
     value: np.ndarray
-    noise: np.ndarray
-    """The rounding error of `value`, where it was measured."""
+    error: np.ndarray
+    """A bound on the rounding error of `value`."""
     covariance: np.ndarray
-    """The inverse information, without any flat direction."""
+    """The inverse information, given whatever is at a bound, at a limit or flat."""
     steps: np.ndarray
     ending: np.ndarray
     verdicts: np.ndarray
@@ -48,6 +53,8 @@ class Findings(NamedTuple):
     """Whether the element is on the edge of its constraint, as opposed to that of the support."""
     ridge: np.ndarray
     """A direction in which the likelihood is flat, or zeros."""
+    undefined: np.ndarray
+    """Whether a point on the way had a finite value but not finite derivatives."""
 
 
 def as_solved(runs: Runs, outcome: Outcome) -> Findings:
@@ -55,22 +62,37 @@ def as_solved(runs: Runs, outcome: Outcome) -> Findings:
     endings = np.zeros(len(Stop), np.int8)
     endings[[Stop.HALTED, Stop.OUT_OF_STEPS, Stop.NOT_FINITE]] = Ending.STALLED, Ending.OUT_OF_STEPS, Ending.INVALID
     endings[Stop.ABANDONED] = Ending.ABANDONED
-    shape = (len(outcome.value), runs.layout.schema.elements)
-    formed = outcome.covariance.shape[1] == runs.layout.size
+    shape, covariance = (len(outcome.value), runs.layout.schema.elements), outcome.covariance
+    if covariance.shape[1] == runs.layout.size:
+        if not outcome.solved_for.all():
+            covariance = evidence.conditional(covariance, outcome.solved_for)
+        covariance = runs.layout.covariance(outcome.point, runs.given, covariance)
     return Findings(
         point=outcome.point.copy(),
         value=outcome.value.copy(),
-        noise=np.zeros(shape[0]),
-        covariance=runs.layout.covariance(outcome.point, runs.given, outcome.covariance)
-        if formed
-        else outcome.covariance,
+        error=outcome.at.error.copy(),
+        covariance=covariance,
         steps=outcome.steps.copy(),
         ending=endings[outcome.stop],
         verdicts=np.full(shape, Verdict.INTERIOR, np.int8),
         unknown=np.repeat((outcome.stop != Stop.CERTIFIED)[:, None], shape[1], axis=1),
         on_limit=np.zeros(shape, bool),
         ridge=np.zeros(shape),
+        undefined=outcome.undefined.copy(),
     )
+
+
+def judged(found: Findings, magnitude: np.ndarray, stationary: Any = True, walled: Any = False, **marks: Any) -> Findings:
+    """The findings with the verdicts of the rules. `marks` are the fields of `Evidence` that are true of any element."""
+    none, each = np.zeros(found.verdicts.shape, bool), np.ones(len(magnitude), bool)
+    by_element = dict.fromkeys(rules.Evidence._fields[:-4], none) | marks
+    seen = rules.Evidence(
+        **by_element, stationary=each & stationary, walled=each & walled, error=found.error, magnitude=magnitude
+    )
+    ending, verdicts = rules.ending(seen), rules.verdicts(seen)
+    result = found._replace(ending=ending, verdicts=verdicts, unknown=verdicts != Verdict.INTERIOR, on_limit=seen.on_limit)
+    withdraw(result, ending > Ending.SPIKE)
+    return result
 
 
 def is_open(findings: Findings) -> np.ndarray:
@@ -78,21 +100,9 @@ def is_open(findings: Findings) -> np.ndarray:
     return (findings.ending == Ending.STALLED) | (findings.ending == Ending.OUT_OF_STEPS)
 
 
-def is_drift(findings: Findings) -> np.ndarray:
-    """Whether a run is on its way to a bound or to infinity."""
-    return (findings.ending == Ending.FINITE_SUPREMUM) | (findings.ending == Ending.BOUNDARY)
-
-
-def disbelieve(findings: Findings, swamped: np.ndarray) -> None:
-    findings.ending[swamped], findings.verdicts[swamped] = Ending.ROUNDING, Verdict.INTERIOR
-    findings.unknown[swamped], findings.on_limit[swamped] = True, False
-
-
-def ending_of(verdicts: np.ndarray) -> np.ndarray:
-    """The ending of a run that has reached its supremum, which is set by its worst verdict."""
-    worst_first = (Verdict.DIVERGING, Verdict.UNIDENTIFIED, Verdict.AT_BOUND)
-    endings = [Ending.FINITE_SUPREMUM, Ending.FLAT, Ending.BOUNDARY]
-    return np.select([(verdicts == verdict).any(1) for verdict in worst_first], endings, Ending.MAXIMUM)
+def withdraw(findings: Findings, runs: np.ndarray) -> None:
+    """Take back the verdicts and the errors of some runs."""
+    findings.verdicts[runs], findings.unknown[runs] = Verdict.INTERIOR, True
 
 
 def evaluate_around(runs: Runs, trials: np.ndarray) -> Evaluation:
@@ -100,6 +110,11 @@ def evaluate_around(runs: Runs, trials: np.ndarray) -> Evaluation:
     count, each, size = trials.shape
     flat = runs[np.repeat(np.arange(count), each)].evaluate(trials.reshape(-1, size))
     return Evaluation(*(field.reshape(count, each, *field.shape[1:]) for field in flat))
+
+
+def values_around(runs: Runs, trials: np.ndarray) -> np.ndarray:
+    count, each, size = trials.shape
+    return runs[np.repeat(np.arange(count), each)].values(trials.reshape(-1, size)).reshape(count, each)
 
 
 def jacobian(runs: Runs, points: np.ndarray) -> np.ndarray:
@@ -113,3 +128,8 @@ def elements_moved_by(runs: Runs, points: np.ndarray, coordinates: np.ndarray) -
     # The pattern is read at an ordinary point, since at an extreme one the derivatives underflow.
     pattern = jacobian(runs, np.full_like(points, 0.1)) != 0
     return np.asarray((pattern & coordinates[:, None, :]).any(2))
+
+
+def on_their_limits(runs: Runs, points: np.ndarray) -> np.ndarray:
+    """The elements that are exactly on a limit."""
+    return (runs.layout.log_margin(points, runs.given) < -650) & ~runs.layout.fixed

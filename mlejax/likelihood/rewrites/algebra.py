@@ -84,6 +84,9 @@ class Algebra(Builder):
     def _times_log_identity(self, x: Expr, log: Expr) -> Expr:
         return self.multiply(x, log)
 
+    def _spared_identity(self, factor: Expr, x: Expr, pole: Expr) -> Expr:
+        return x
+
     def _log_power_identity(self, x: Expr, y: Expr) -> Expr:
         return self._xlogy_identity(y, x)
 

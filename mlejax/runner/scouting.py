@@ -1,0 +1,82 @@
+"""Starts that are chosen by looking at the likelihood, for a dataset whose first run may have missed its maximum.
+
+As with the random ones, the k-th depends on the seed, k and that dataset alone.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlejax.runner.draws import Landmarks
+from mlejax.runner.engine import Engine
+from mlejax.verdicts.findings import values_around
+from mlejax.verdicts.stretch import Stretch
+
+_CANDIDATES = 24
+"""They cost about as much to evaluate as one run does to solve."""
+_POOL = 64
+_ROUGH_STEPS = 25
+_ROUGH_TOL = 1e-3
+
+
+class Weakness(NamedTuple):
+    """The coordinates, from the least determined on. Those that are `adrift` had no effect where the first run ended."""
+
+    order: np.ndarray
+    adrift: np.ndarray
+    stretch: Stretch
+
+
+def far_out(engine: Engine, marks: Landmarks, weak: Weakness, seed: int, turn: int) -> np.ndarray:
+    """The best point with one weak coordinate held far to one side. Turns take the sides, and then the coordinates.
+
+    A second maximum, or a higher limit, often lies beyond a dip in that coordinate's profile.
+    """
+    layout, rng = engine.layout, np.random.default_rng([seed, turn, 2])
+    side, held = (-1) ** turn, np.arange(layout.size) == weak.order[:, turn // 2 % layout.size, None]
+    origin = np.where(weak.adrift, marks.start, marks.end)
+    far = weak.stretch.moved(origin, side * rng.uniform(2.5, 4.0) * np.ones_like(origin))
+    # A free coordinate grows on the side that it is on, and otherwise changes its sign.
+    opposite = ~layout.logarithmic & (side * origin < 0)
+    far = np.where(opposite, -weak.stretch.moved(origin, -side * rng.uniform(0.0, 3.0) * np.ones_like(origin)), far)
+    far = np.where(layout.limits == 2, side * rng.uniform(1.0, 4.0), far)
+    solved = engine.loosened(_ROUGH_TOL).maximise(np.where(held, far, origin), _ROUGH_STEPS, free=~held)
+    return np.where(np.isfinite(solved.value)[:, None], layout.off_bounds(solved.point, marks.start, 4.0), np.nan)
+
+
+def from_the_data(engine: Engine, marks: Landmarks, weak: Weakness, seed: int, turn: int) -> np.ndarray:
+    """The highest of some candidates whose weak coordinates take their sizes from the data, or lie anywhere in their
+    ranges. This finds the way off a plateau, such as that of a peak which starts far from all the rows."""
+    layout, rng = engine.layout, np.random.default_rng([seed, turn, 3])
+    shape = (_CANDIDATES, layout.size)
+    sizes = _sizes(engine, rng)[:, rng.integers(_POOL, size=shape)]
+    own = marks.start[:, None] + np.where(layout.logarithmic, -rng.uniform(-1, 6, shape), 0.0)
+    drawn = np.where(layout.logarithmic, np.log(np.abs(sizes)), sizes)
+    drawn = np.where(np.isfinite(drawn) & (rng.uniform(size=shape) < 0.7), drawn, own)
+    # A share that is on a bound is often found again just beside it.
+    drawn = np.where(layout.limits == 2, rng.logistic(size=shape) * rng.choice([1.0, 2.0], shape), drawn)
+    chosen = weak.adrift | (np.arange(layout.size) == weak.order[:, turn % layout.size, None])
+    trials = np.where(chosen[:, None] | (rng.uniform(size=shape) < 0.15), drawn, marks.end[:, None])
+    values = np.nan_to_num(values_around(engine, trials), nan=-np.inf, posinf=-np.inf)
+    return np.asarray(trials[np.arange(len(trials)), values.argmax(1)])
+
+
+def _sizes(engine: Engine, rng: np.random.Generator) -> np.ndarray:
+    """For each run, a pool of its data's values, the gaps between them, and the inverses of both."""
+    datasets, dataset = engine.job.datasets, engine.dataset
+    sources = [datasets.sources[i] for i in engine.job.reads if 0 not in datasets.sources[i].shape]
+    pairs = np.full((len(dataset), _POOL, 2), np.nan)
+    for k, source in enumerate(sources[:_POOL] if datasets.offsets[-1] else ()):
+        slots = np.arange(k, _POOL, len(sources))
+        places, elements = rng.uniform(size=(2, len(slots), 2))
+        if source.role == "constant":
+            entries = source.take(dataset, dataset).reshape(len(dataset), -1)
+            pairs[:, slots] = entries[:, (elements * entries.shape[1]).astype(int)]
+            continue
+        positions = datasets.offsets[dataset, None, None] + (places * engine.lengths[:, None, None]).astype(int)
+        entries = source.take(dataset, datasets.rows(positions.clip(max=datasets.offsets[-1] - 1)))
+        entries = entries.reshape(*positions.shape, -1)
+        columns = (elements[None, :, :1, None] * entries.shape[3]).astype(int)
+        pairs[:, slots] = np.where(engine.lengths[:, None, None] > 0, np.take_along_axis(entries, columns, 3)[..., 0], np.nan)
+    value, gap = pairs[..., 0], np.abs(pairs[..., 0] - pairs[..., 1])
+    return np.choose(rng.choice([0, 0, 0, 1, 2, 3, 4], _POOL), [value, gap, gap / 10, 1 / value, 1 / gap])

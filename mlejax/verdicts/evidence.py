@@ -1,0 +1,104 @@
+"""The evidence that the score and the information give at one point.
+
+Every function is pure and has fixed shapes. Each takes one run in `jax.numpy` or many, on leading axes, in NumPy.
+
+Distances are measured by *stretch*: one unit is a factor of e in a logarithm, a logit or a large free parameter.
+"""
+
+from typing import Any, NamedTuple
+
+from mlejax.solvers.base import EPS
+
+_SIGNIFICANT = 1e-6
+"""A bound holds a parameter if the likelihood would fall by this much over the parameter's own scale."""
+_LOOSE = 50.0
+"""A standard error of so many units belongs to a parameter that is at a limit or on a plateau, as a rule."""
+_COLLINEAR = 1e7
+"""A variance that is this many times the one given all the others ranks with those."""
+_UNCOUPLED = 0.01
+"""Parameters whose squared correlation is below this have their troubles apart, and can be held at once."""
+_FAR = 10.0
+_END_OF_FLOATS = 60.0
+"""So many units out, a fourth power of the parameter or its inverse is near the end of a float's range."""
+_UNFADING = 0.3
+"""A spike gains at least half a unit of log-likelihood for each factor of e, and goes on doing so."""
+
+
+class Profile(NamedTuple):
+    """For each coordinate that is held, its profile likelihood to second order.
+
+    Column j of `tangents` is how all the coordinates follow a move in j.
+    """
+
+    slope: Any
+    curvature: Any
+    tangents: Any
+
+
+def conditional(covariance: Any, solved_for: Any) -> Any:
+    """The solver's covariance, with zeros for the coordinates that it did not solve for."""
+    xp = covariance.__array_namespace__()
+    return xp.where(solved_for[..., :, None] & solved_for[..., None, :], covariance, 0.0)
+
+
+def profile(score: Any, information: Any, covariance: Any) -> Profile:
+    """`covariance` is `conditional`. What the other coordinates have left to gain is taken out of the slopes."""
+    xp = score.__array_namespace__()
+    score, information = (xp.where(xp.isfinite(array), array, 0.0) for array in (score, information))
+    tangents = xp.eye(score.shape[-1]) - covariance @ information
+    return Profile((score[..., :, None] * tangents).sum(-2), (information * tangents).sum(-2), tangents)
+
+
+def presses_on_its_bound(point: Any, at: Profile, own_curvature: Any, unit: Any) -> Any:
+    """For coordinates on a bound. Where the likelihood is even about the bound, only the curvature holds them there."""
+    xp = point.__array_namespace__()
+    fall = xp.sign(point) * at.slope * unit
+    bends = (at.curvature * unit**2 > _SIGNIFICANT) & (at.curvature > _SIGNIFICANT * own_curvature)
+    return (fall > _SIGNIFICANT) | bends & (fall > -_SIGNIFICANT)
+
+
+def looseness(information: Any, free: Any, stretch: Any) -> tuple[Any, Any]:
+    """A measure that is above 1 for a free coordinate that is hardly determined, and which pairs are coupled."""
+    xp, size = information.__array_namespace__(), information.shape[-1]
+    identity, information = xp.eye(size), xp.where(xp.isfinite(information), information, 0.0)
+    # Scaled to a unit diagonal, but for the coordinates that have next to no information at all.
+    scale = xp.maximum(xp.sqrt(abs(_diagonal(information))), 1e-12 / stretch)
+    scaled = information / scale[..., :, None] / scale[..., None, :]
+    scaled = xp.where(free[..., :, None] & free[..., None, :], xp.clip(scaled, -1e6, 1e6), identity)
+    sizes, vectors = xp.linalg.eigh(scaled)
+    inverse = (vectors / xp.maximum(abs(sizes), size * EPS)[..., None, :]) @ vectors.mT
+    inflation = _diagonal(inverse)
+    coupled = inverse**2 > _UNCOUPLED * inflation[..., :, None] * inflation[..., None, :]
+    return xp.where(free, inflation * (1 / (_LOOSE * scale * stretch) ** 2 + 1 / _COLLINEAR), 0.0), coupled
+
+
+def loosest(information: Any, free: Any, stretch: Any) -> Any:
+    """The free coordinate that is least determined, and any others that are loose and not coupled to a looser one."""
+    xp, (measure, coupled) = information.__array_namespace__(), looseness(information, free, stretch)
+    rank = xp.argsort(xp.argsort(-measure, axis=-1), axis=-1)
+    follows = (coupled & (rank[..., None, :] < rank[..., :, None])).any(-1)
+    return free & ((rank == 0) | (measure > 1) & ~follows)
+
+
+def explodes(slope: Any, curvature: Any, position: Any, travelled: Any, is_spent: Any) -> Any:
+    """Whether a profile grows without limit toward infinity. All is in units of stretch.
+
+    It was followed until the digits were spent or a parameter was out of range, and its gain for each factor of e in
+    the position itself does not fade. That takes in a spike as slow as log log.
+    """
+    xp = slope.__array_namespace__()
+    at_the_end = is_spent[..., None] | (abs(position) > _END_OF_FLOATS).any(-1, keepdims=True)
+    gain = slope * xp.sign(travelled) * abs(position)
+    fading = curvature * position**2 - gain
+    return at_the_end & (abs(travelled) > _FAR / 4) & (abs(travelled) > _FAR).any(-1, keepdims=True) & (
+        (gain > _UNFADING) & (fading < _UNFADING * gain)
+    )
+
+
+def is_singular(slope: Any, curvature: Any) -> Any:
+    """Whether the likelihood is -a log(distance) with a pole close by: a is slope^2 / -curvature."""
+    return (-curvature > 1e7 * abs(slope)) & (slope**2 > -1e-3 * curvature)
+
+
+def _diagonal(matrix: Any) -> Any:
+    return matrix.__array_namespace__().linalg.diagonal(matrix)

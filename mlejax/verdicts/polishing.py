@@ -1,0 +1,126 @@
+"""Finish and check a maximum that is too weak or too badly conditioned for the solver to certify."""
+
+import numpy as np
+
+from mlejax import trees
+from mlejax.solvers.base import Outcome, Stop, resolution, tolerance
+from mlejax.solvers.bounds import is_landed
+from mlejax.verdicts import evidence
+from mlejax.verdicts.curvature import Curvature, analyse, bends_the_score
+from mlejax.verdicts.findings import Runs, jacobian
+from mlejax.verdicts.stretch import Stretch
+from mlejax.verdicts.walks import spot, stride
+
+_RIGHT_CURVATURE = 0.02
+"""The share by which a curvature may be off, for a standard error that is right to 1%."""
+_REACH = 3.0
+"""On the way to a limit the curvature is right too, but not for this many times as far as the maximum it predicts."""
+_INVOLVED = 1e-7
+"""The least part that an element takes in a flat direction, in units of its error given all the others."""
+_PROFILE_STEPS = 12
+_ROTATIONS = 6
+
+
+def polish(
+    runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, starts: np.ndarray, max_steps: int
+) -> tuple[Outcome, np.ndarray]:
+    """`solved` has the `weak` coordinates held. Also gives how the elements move in any flat direction."""
+    flats = np.zeros((len(free), runs.layout.schema.elements))
+    solved.steps[:] = _climb_the_profile(runs, solved, free & ~weak, weak, starts)
+    if (lone := (weak.sum(1) == 1) & (solved.stop == Stop.CERTIFIED)).any():
+        part = trees.take(solved, lone)
+        released = _release(runs[lone], part, *trees.take((free, weak, starts), lone))
+        trees.put(solved, lone, part)
+        lone[lone] = released
+    if (rest := ~lone).any():
+        trees.put((solved, flats), rest, _climb_all(runs[rest], *trees.take((solved, free), rest), max_steps))
+    return solved, flats
+
+
+def _release(runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Give the weak coordinate its variance, where the profile's slope on either side bears out its curvature."""
+    stretch, axis = Stretch.at(runs.layout, solved.point, solved.at.information, starts), 1 * weak
+    at, curvature = spot(solved, stretch, axis)
+    length, fall = np.where(curvature > 4, 0.1 / np.sqrt(curvature), 0.05), 0.0
+    for direction in (axis, -axis):
+        there = stride(runs, spot(solved, stretch, direction)[0], direction, length, stretch, weak | ~free)
+        fall -= spot(there, stretch, direction)[0].slope
+    right = (np.abs(fall / (2 * length * curvature) - 1) < _RIGHT_CURVATURE) & (np.abs(at.slope) < 1e-3 * curvature)
+    right &= at.slope**2 / curvature < 4 * tolerance(runs.tol, solved.at.error)
+    along = at.tangent[:, :, None] * at.tangent[:, None, :] / curvature[:, None, None]
+    solved.covariance[right] = (evidence.conditional(solved.covariance, solved.solved_for) + along)[right]
+    solved.solved_for[right] |= weak[right]
+    return np.asarray(right)
+
+
+def _climb_all(runs: Runs, solved: Outcome, free: np.ndarray, max_steps: int) -> tuple[Outcome, np.ndarray]:
+    steps = solved.steps.copy()
+    onward = runs.climb(solved.point, max_steps, free=free, floor=0.0)
+    # Off the floor of a curved valley, however slightly, the curvature along it is mostly that of the bend.
+    better = (onward.stop == Stop.CERTIFIED) | (onward.value > solved.value + 10 * tolerance(runs.tol, solved.at.error))
+    solved.stop[:] = Stop.HALTED
+    trees.put(solved, better, trees.take(onward, better))
+    solved.steps[:] = steps + np.maximum(onward.steps, 0)
+
+    flats, going = np.zeros((len(free), runs.layout.schema.elements)), np.flatnonzero(solved.stop == Stop.HALTED)
+    for _ in range(_ROTATIONS):
+        if not going.size:
+            break
+        some, (point, at) = runs[going], trees.take((solved.point, solved.at), going)
+        inside = free[going] & ~is_landed(point, runs.layout.limits)
+        shape = analyse(some, point, at, inside)
+        tol = tolerance(runs.tol, at.error) + resolution((point * inside).T, shape.scale.T**2)
+        done = (shape.gain_left <= 2 * tol) & ~shape.convex.any(1)
+        run, direction = np.nonzero(done[:, None] & ~shape.flat & shape.basis.any(1))
+        if run.size:
+            tested = (array[run, ..., direction] for array in (shape.basis, shape.curvature, shape.slope))
+            done[run[~bends_the_score(some[run], point[run], *tested, _RIGHT_CURVATURE, _REACH)]] = False
+        solved.covariance[going], solved.solved_for[going] = shape.root @ shape.root.mT, inside
+        solved.stop[going[done]] = Stop.CERTIFIED
+        flats[going[done]] = _flat_parts(some, point, shape)[done]
+        if not (narrow := ~done & shape.refined).any():
+            break
+        # A ridge that is too narrow to follow in the usual basis is round in this one.
+        going, basis = going[narrow], shape.root[narrow]
+        climbed = some[narrow].rotated(point[narrow], basis).climb(0 * point[narrow], max_steps, free=basis.any(1), floor=0.0)
+        solved.point[going] += (basis @ climbed.point[:, :, None])[:, :, 0]
+        solved.steps[going] += np.maximum(climbed.steps, 0)
+        trees.put(solved.at, going, runs[going].evaluate(solved.point[going])._replace(error=climbed.at.error))
+    return solved, flats
+
+
+def _climb_the_profile(runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Newton's method on the profile of a lone weak coordinate, which has none of the valley's bend. Gives the steps."""
+    steps, going = np.zeros(len(free), int), np.flatnonzero((weak.sum(1) == 1) & (solved.stop == Stop.CERTIFIED))
+    for _ in range(_PROFILE_STEPS):
+        if not going.size:
+            break
+        some, here, axis = runs[going], trees.take(solved, going), 1 * weak[going]
+        # One step past the tolerance, since the profile's curvature is far more sensitive than its value.
+        last = evidence.conditional(here.covariance, here.solved_for) @ np.where(here.solved_for, here.at.score, 0.0)[:, :, None]
+        point = here.point + np.where(is_landed(here.point, runs.layout.limits), 0.0, last[:, :, 0])
+        here = here._replace(point=point, at=some.evaluate(point)._replace(error=here.at.error))
+        trees.put(solved, going, here)
+        stretch = Stretch.at(runs.layout, point, here.at.information, starts[going])
+        at, curvature = spot(here, stretch, axis)
+        direction = axis * np.where(at.slope > 0, 1, -1)[:, None]
+        length = np.where(curvature > 0, np.minimum(np.abs(at.slope) / curvature, 1.0), 0.0)
+        if not (far := length > np.minimum(1e-4, np.sqrt(runs.tol / curvature))).any():
+            break
+        going, args = going[far], trees.take((spot(here, stretch, direction)[0], direction, length, stretch, ~free[going]), far)
+        there = stride(runs[going], *args)
+        steps[going] += np.maximum(there.steps, 0)
+        kept = (there.stop == Stop.CERTIFIED) & (there.value > here.value[far] - tolerance(runs.tol, there.at.error))
+        going = going[kept]
+        trees.put(solved, going, trees.take(there, kept))
+    return steps
+
+
+def _flat_parts(runs: Runs, points: np.ndarray, shape: Curvature) -> np.ndarray:
+    """The first flat direction on the natural scale, with something small for what takes part in another."""
+    slopes = jacobian(runs, points)
+    unit = np.linalg.norm(slopes / shape.scale[:, None, :], axis=2)
+    length = np.linalg.norm(shape.basis * shape.scale[:, :, None], axis=1, keepdims=True)
+    parts = np.nan_to_num(slopes @ (shape.basis / length) / unit[:, :, None]) * shape.flat[:, None, :]
+    parts = np.where(np.abs(parts) > _INVOLVED, parts, 0.0)
+    return np.asarray(parts[*np.indices(unit.shape), (parts != 0).argmax(2)] * unit)

@@ -1,0 +1,193 @@
+"""Follow the profile likelihood of a held parameter to one side, and see how it ends.
+
+Each step moves that parameter and maximises over those that are free. This rests on values, so it follows a curved
+ridge as easily as a straight one, and does not need the weak parameter's curvature, which is the first thing to be lost
+to rounding. The step doubles while the profile rises or stays level, and halves to find the start of a fall.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlejax import trees
+from mlejax.solvers.base import Outcome, Stop
+from mlejax.solvers.bounds import is_landed
+from mlejax.verdicts import evidence, rules
+from mlejax.verdicts.findings import Runs, values_around
+from mlejax.verdicts.rules import Side
+from mlejax.verdicts.stretch import Stretch
+
+_MOST_STEPS = 80
+_MOST_SETBACKS = 14
+"""As many halvings of the step place the end of a plateau to four digits."""
+_SOLVER_STEPS = 100
+_FIRST_FALL = 1e-4
+"""The first step is one unit, or that for which the quadratic model expects this fall."""
+_GENTLE = 1e-3
+"""A fall of less than this is close enough to its start to show what kind it is, and hides no rise before it."""
+_STEEPEST_LIMIT = 100
+"""Beside a limit, a fall grows by a few times its own size in a unit: 20 for a normal tail. After a plateau, by far more."""
+_NEAR_ENOUGH = 1e-6
+"""A slope, for each unit, that leaves less to gain than is promised of any log-likelihood."""
+_BEYOND = 12.0
+"""A profile that is level to this many units past the start, and past 1, is taken to stay so."""
+_FURTHEST = np.array([300.0, 300.0, 34.0])
+"""The largest position, for a coordinate with 0, 1 or 2 limits. A logit is then as near its limit as a float can be."""
+
+
+class Spot(NamedTuple):
+    """A point on a profile. `slopes` are those of all the held coordinates, and `tangent` the walk's own."""
+
+    solved: Outcome
+    slopes: np.ndarray
+    slope: np.ndarray
+    tangent: np.ndarray
+
+
+class Walk(NamedTuple):
+    """`best` is where the profile last rose, or began. `inner` and `outer` are its last two points that did not fall.
+
+    `followers` are the elements that moved with it while it was level. `curable` says that its fall is undone by taking
+    another parameter further toward its limit, and `involved` marks the walked coordinates that take part in it.
+    """
+
+    side: np.ndarray
+    best: Spot
+    inner: Spot
+    outer: Spot
+    rose: np.ndarray
+    was_level: np.ndarray
+    curable: np.ndarray
+    involved: np.ndarray
+    followers: np.ndarray
+    steps: np.ndarray
+    undefined: np.ndarray
+
+
+def spot(solved: Outcome, stretch: Stretch, direction: np.ndarray) -> tuple[Spot, np.ndarray]:
+    """Also gives the curvature along `direction`, which is 1 or -1 for the coordinates that are walked."""
+    at = evidence.profile(solved.at.score, solved.at.information, evidence.conditional(solved.covariance, solved.solved_for))
+    slopes, curvatures = stretch.derivatives(solved.point, at.slope, at.curvature)
+    tangent = (at.tangents @ (direction * stretch.unit(solved.point))[:, :, None])[:, :, 0]
+    return Spot(solved, slopes, (slopes * direction).sum(1), tangent), (curvatures * np.abs(direction)).sum(1)
+
+
+def motion(runs: Runs, at: Spot) -> tuple[np.ndarray, np.ndarray]:
+    """How far each element moves in a unit of the walk, and its standard error given what is held."""
+    layout, solved = runs.layout, at.solved
+    covariance = layout.covariance(solved.point, runs.given, evidence.conditional(solved.covariance, solved.solved_for))
+    return layout.push(solved.point, runs.given, at.tangent[:, :, None])[:, :, 0], np.sqrt(covariance.diagonal(0, 1, 2))
+
+
+def follows(runs: Runs, at: Spot) -> np.ndarray:
+    """The elements that move by more than a hundredth of their standard errors in a unit of the walk.
+
+    Deep in a tail every error is huge, so a tenth of an element's own size counts too.
+    """
+    rates, errors = motion(runs, at)
+    values, (lo, hi) = runs.layout.constrain(at.solved.point, runs.given), runs.given[:, 1:].swapaxes(0, 1)
+    sizes = np.minimum(np.minimum(values - lo, hi - values), np.maximum(np.abs(values), 1.0))
+    return np.asarray(np.abs(rates) > np.minimum(0.01 * errors, 0.1 * sizes))
+
+
+def walk(runs: Runs, base: Outcome, held: np.ndarray, direction: np.ndarray, stretch: Stretch, limits: np.ndarray) -> Walk:
+    """`limits` is 1 or -1 for the held coordinates that are known to run to a limit, and 0 for the others."""
+    count, layout = len(held), runs.layout
+    first, curvature = spot(base, stretch, direction)
+    no, every = np.zeros(count, bool), np.arange(count)
+    best, inner, outer = (trees.take(first, every) for _ in range(3))
+    result = Walk(np.full(count, Side.WALL), best, inner, outer, *np.zeros((3, count), bool), held & False, follows(runs, first), 0 * every, ~~no)
+    wanted = np.maximum(_FIRST_FALL, 100 * rules.level(runs.tol, base.at.error))
+    step = np.where(curvature > 0, np.minimum(np.sqrt(2 * wanted / curvature), 1.0), 1.0)
+    (setbacks, losses), bracketed, distance = np.zeros((2, count), int), ~~no, np.zeros(count)
+    horizon = np.maximum(direction * stretch.position(stretch.start), stretch.position(1.0 * ~layout.logarithmic)) + _BEYOND
+
+    going = every
+    for _ in range(_MOST_STEPS):
+        some, along, scale = runs[going], direction[going], trees.take(stretch, going)
+        here, top = trees.take((outer, best), going)
+        room = np.where(along != 0, _FURTHEST[layout.limits] - along * scale.position(here.solved.point), np.inf).min(1)
+        length = np.clip(room, 0.0, step[going])
+        solved = stride(some, here, along, length, scale, held[going])
+        there, _ = spot(solved, scale, along)
+        result.steps[going] += np.maximum(solved.steps, 0)
+        result.undefined[going] |= solved.undefined
+
+        gain, error = solved.value - top.solved.value, solved.at.error
+        level = rules.level(runs.tol, error + top.solved.at.error)
+        allowed = np.maximum(rules.MOST_ERROR_AT_A_LIMIT, 2 * base.at.error[going])
+        lost = (solved.stop == Stop.NOT_FINITE) | ((along != 0) & ~np.isfinite(solved.at.score + solved.at.information.diagonal(0, 1, 2))).any(1)
+        lost |= ~(error <= allowed + 1e-12 * np.abs(gain)) | (room <= 0)
+        # What a limit pins ever more tightly is beyond the solver at last. A little short of there is near enough.
+        tired = result.rose[going] & (here.solved.stop == Stop.CERTIFIED) & (solved.stop != Stop.CERTIFIED)
+        tired &= (np.abs(here.slope) < _NEAR_ENOUGH) & (gain > -level)
+        lost |= tired
+        rises, falls = ~lost & (gain > level), ~lost & (gain < -level)
+        is_level, turned = ~(lost | rises | falls), there.slope * np.minimum(length, 1.0) < -2 * level
+        kept = going[rises | is_level]
+        trees.put(inner, kept, trees.take(here, rises | is_level))
+        trees.put(outer, kept, trees.take(there, rises | is_level))
+        trees.put(best, going[rises], trees.take(there, rises))
+        distance[kept] += length[rises | is_level]
+        result.rose[going] |= rises
+        result.was_level[going] |= is_level & (distance[going] > 1e-3)
+        result.followers[going] |= is_level[:, None] & (solved.stop == Stop.CERTIFIED)[:, None] & follows(some, there)
+        losses[going] += lost
+        setbacks[going] += lost | falls
+        bracketed[going] = (bracketed[going] | lost | falls) & ~rises
+        step[going] = np.where(lost, length / 4, np.where(bracketed[going], length / 2, 2 * length))
+        step[going[rises]] = np.minimum(step[going], np.fmax(np.log(there.slope / level) / 3, 2.0))[rises]
+
+        rose, gentle = result.rose[going], falls & turned & (-gain < np.maximum(_GENTLE, 1000 * level))
+        if (suspect := gentle & ((there.slopes * limits[going]).max(1) > -gain / 20)).any():
+            args = trees.take((solved, held[going], limits[going], scale, top.solved.value - level), suspect)
+            result.curable[going[suspect]] = _recovers(some[suspect], *args)
+        result.involved[going[falls]] = ((along != 0) & (np.abs(there.slopes) > level[:, None] / 100))[falls]
+        spent = np.abs(outer.slope[going]) < rules.LEFT_AT_A_LIMIT + 10 * outer.solved.at.error[going]
+        past = np.where(along != 0, along * scale.position(solved.point) >= horizon[going], True).all(1) & (distance[going] >= 3)
+        at_the_end = (setbacks[going] >= _MOST_SETBACKS) | (room <= 0) | bracketed[going] & (length < 1e-4 * distance[going])
+        endings = {
+            Side.PEAK: rose & turned & ~lost,
+            Side.OPEN: is_level & ~turned & (rose & (length >= 0.5) | past & ~bracketed[going])
+            | tired
+            | spent & ((losses[going] >= 3) & (losses[going] == setbacks[going]) | (room <= 0) | rose & at_the_end),
+            Side.GRADUAL: gentle & (there.slope > _STEEPEST_LIMIT * gain),
+            Side.WALL: at_the_end & ((2 * losses[going] > setbacks[going]) | rose) & (outer.slope[going] > 0),
+            Side.ABRUPT: gentle | at_the_end,
+        }
+        side = np.select(list(endings.values()), list(endings), -1)
+        result.side[going[side >= 0]] = side[side >= 0]
+        if not (going := going[side < 0]).size:
+            break
+    return result
+
+
+def _recovers(runs: Runs, solved: Outcome, held: np.ndarray, limits: np.ndarray, stretch: Stretch, goal: np.ndarray) -> np.ndarray:
+    """Whether the value tends to `goal` as the coordinates that run to limits are taken further, in two long steps."""
+    shortfalls = []
+    for _ in range(2):
+        solved = stride(runs, spot(solved, stretch, limits)[0], limits, np.full(len(goal), 4.0), stretch, held)
+        shortfalls.append(goal - solved.value)
+    return np.asarray((np.fmin(*shortfalls) <= 0) | (shortfalls[1] < 0.7 * shortfalls[0]))
+
+
+def stride(runs: Runs, here: Spot, direction: np.ndarray, length: np.ndarray, stretch: Stretch, held: np.ndarray) -> Outcome:
+    """The point on the profile that is `length` units further on."""
+    return runs.climb(_predicted(runs, here, direction, length, stretch), _SOLVER_STEPS, free=~held, floor=0.0)
+
+
+def _predicted(runs: Runs, here: Spot, direction: np.ndarray, length: np.ndarray, stretch: Stretch) -> np.ndarray:
+    """The best of some guesses at the next point: that the others follow as a power, in proportion, in inverse
+    proportion, or not at all."""
+    layout, point, length = runs.layout, here.solved.point, length[:, None]
+    rates = np.where(is_landed(point, layout.limits), 0.0, here.tangent)
+    guesses = [stretch.moved(point, rates / stretch.unit(point) * length)]
+    for amount in (np.expm1(length), -np.expm1(-length)):
+        guesses.append(point + np.where(layout.logarithmic, np.log1p(rates * amount), rates * amount))
+    trials = np.where(direction[:, None] != 0, stretch.moved(point, direction * length)[:, None], np.stack([*guesses, point], 1))
+    trials = np.where(np.isfinite(trials), trials, point[:, None])
+    if not (moving := (trials != trials[:, -1:]).any((1, 2))).any():
+        return trials[:, -1]
+    chosen = np.full(len(point), len(guesses))
+    chosen[moving] = np.nan_to_num(values_around(runs[moving], trials[moving]), nan=-np.inf, posinf=-np.inf).argmax(1)
+    return np.asarray(trials[np.arange(len(point)), chosen])
