@@ -98,7 +98,7 @@ class Problem(NamedTuple):
         plan = plan._replace(resident=0) if datasets.is_on_disk(reads) else plan
         given = self.starts.given if len(self.parts) == 1 else self.starts.given[part.members]
         observations = np.nan_to_num(part.nobs, nan=1.0).astype(np.float64)
-        return Job(objective, datasets, reads, jax.device_put(captured), given, observations, plan, session, {})
+        return Job(objective, datasets, reads, jax.device_put(captured), given, observations, plan, session, {}, {})
 
     def solving_job(self, part: Part, session: Session, runs: int, strategy: Strategy) -> Job:
         job = self.job(part, session, runs, strategy.hessian, strategy.rewrite)

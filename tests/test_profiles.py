@@ -124,7 +124,7 @@ class TestOpenIntervals:
 
 def test_a_better_maximum_is_reported():
     model = ml.Model(lambda p, x: stats.cauchy.logpdf(x, p), -2.0)
-    fit = model.fit(np.array([-2.2, -2.0, 1.9, 2.0, 2.1]))
+    fit = model.fit(np.array([-2.2, -2.0, 1.9, 2.0, 2.1]), restarts=1)
     with pytest.warns(ml.FitWarning, match="better maximum"):
         profile = fit.profile("theta")
     assert np.isnan(profile.confint()).all()

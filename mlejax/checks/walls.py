@@ -28,8 +28,8 @@ def explain_wall(engine: Engine, point: np.ndarray) -> str:
         axes = np.diag(sizes)[np.argsort(-np.abs(np.nan_to_num(at.score[0]) * sizes))[:_MOST_COORDINATES]]
         trials = point + (_REACHES[:, None, None] * np.vstack([axes, -axes])).reshape(-1, len(point))
         outside = ~evaluate_around(engine, trials[None]).is_finite()[0]
-        if outside.any():
-            return f"Just beyond: {explain(engine, trials[outside.argmax()], 'at')}"
+        if outside.any() and (cause := explain(engine, trials[outside.argmax()], "at")):
+            return f"Just beyond: {cause}"
     return f"Most of the digits are lost at {_largest_rounding(engine, point)}."
 
 

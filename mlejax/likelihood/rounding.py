@@ -26,7 +26,7 @@ _EXACT_NAMES = """
 """
 _EXACT = frozenset(_EXACT_NAMES.split())
 _ARITHMETIC = {"add", "sub", "mul", "div", "neg", "select_n", "reduce_sum", "broadcast_in_dim", "reshape", "squeeze"}
-_GAMMAS = {"lgamma", "lgamma_rise", "betaln", "log_gammainc", "log_gammaincc", "log_betainc"}
+_INCOMPLETE = {"gammainc", "gammaincc", "betainc"}
 _SIGN_PATTERNS = 4
 
 Charge = Callable[[Any, Any, Any], Any]
@@ -53,8 +53,8 @@ def value_and_bound(total: Callable[[Charge, Any], tuple[jax.Array, Any]], accou
         value, change, more = jax.jvp(lambda each: total(charge, each), (accounts,), (ones,), has_aux=True)
         return (value, more), jnp.abs(_finite(change))
 
-    results, changes = jax.vmap(along, out_axes=(None, 0))(jnp.arange(_SIGN_PATTERNS))
-    return results, UNIT * changes.max()
+    results, changes = jax.vmap(along)(jnp.arange(_SIGN_PATTERNS))
+    return jax.tree.map(lambda each: each[0], results), UNIT * changes.max()
 
 
 def evaluate(
@@ -88,9 +88,15 @@ def _size(node: Node, value: Any, operands: list[Any]) -> Any:
     if name in ("reduce_sum", "dot_general", "cumsum"):
         return node.apply(*map(jnp.abs, operands))
     size = jnp.abs(value)
-    if name in _GAMMAS:
-        # These are differences of terms like x log x, and have zeros.
+    # The gamma functions are differences of terms like x log x, and have zeros.
+    if name in ("lgamma", "lgamma_rise"):
         return 4 * size + 32
+    if name == "betaln":
+        return 4 * (size + jnp.minimum(*operands) * jnp.log(2 + sum(operands))) + 64
+    if name.removeprefix("log_") in _INCOMPLETE:
+        # For a small shape, one tail is 1 less the other, and is itself about as small as the shape.
+        relative = sum(4 * shape * jnp.log(2 + shape) + 500 / jnp.minimum(shape, 1.0) for shape in operands[:-1])
+        return 4 * size + relative * (size > 0) if name.startswith("log_") else size * relative
     if name in ("power", "power1p"):
         return size * (2 + jnp.abs(jnp.log(jnp.where(size > 0, size, 1.0))))
     return size if name in _ARITHMETIC else 2 * size if name in ELEMENTWISE | CUSTOM_RULES else 16 * size

@@ -13,6 +13,8 @@ import numpy as np
 
 from mlejax.likelihood.graph import Graph, Node
 
+_SIGNED = {"add", "sub", "neg", "dot_general", "reduce_sum", "input"}
+"""The results that a model may well take below 0."""
 _DISTANCES: dict[str, Any] = {
     **dict.fromkeys(["log", "sqrt", "pow", "domain"], lambda x: x),
     "log1p": lambda x: 1 + x,
@@ -46,7 +48,9 @@ def domains(graph: Graph, parameters: Sequence[Node]) -> list[Node]:
 
     def is_limited(node: Node) -> bool:
         if node.name == "pow":
-            return node.inputs[0].name in ("add", "sub", "dot_general")
+            return node.inputs[0].name in _SIGNED
+        if node.name in ("log", "log1p"):
+            return node.inputs[0].name == "spared" and node.inputs[0].inputs[1].name in _SIGNED
         return node.name in _DISTANCES and node.inputs[0].name not in ("exp", "square", "abs")
 
     return [node for node in graph.nodes if is_limited(node) and node.inputs[0] in moving]

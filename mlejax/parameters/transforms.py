@@ -154,8 +154,9 @@ class Simplex(Coupled):
 
     def log_margin(self, u: np.ndarray, given: Given) -> np.ndarray:
         # The product is small both for a share near 0 and for the one that is left with everything.
-        shares = _shares(u, self.rows)
-        return np.log(shares) + np.log(np.maximum(1 - shares, 1e-300))
+        shares = _shares(u, self.rows).reshape(len(u), self.rows, -1)
+        rest = np.where(shares > 0.75, np.where(shares > 0.75, 0.0, shares).sum(2, keepdims=True), 1 - shares)
+        return (np.log(shares) + np.log(rest)).reshape(len(u), -1)
 
 
 def _gap(u: Any) -> Any:

@@ -20,6 +20,7 @@ from mlejax.verdicts.rules import is_accurate
 NEWTON_STEPS = 1000
 SAME_LEVEL = 1e-6
 """Runs whose log-likelihoods are closer than this have found the same."""
+_RETRY_STEPS = 60
 _NEAR = 0.01
 """An optimiser that comes within this much log-likelihood of a maximum is finished by Newton's method."""
 
@@ -96,9 +97,11 @@ def attempt(
 
 def _within_constraints(engine: Engine, starts: np.ndarray, strategy: Strategy, conditions: Conditions) -> Attempts:
     if engine.boxed is None:
-        return _with_fallbacks(
-            engine, solve(engine, starts, strategy, conditions.relative), starts, strategy, conditions
-        )
+        # A run that is still behind after so many steps is given up. One that is ahead goes on in its diagnosis.
+        is_retry = np.isfinite(conditions.to_beat) & (strategy.restarts is None) & strategy.is_exact
+        budget = np.where(is_retry, min(_RETRY_STEPS, strategy.max_steps), strategy.max_steps)
+        outcome = solve(engine, starts, strategy._replace(max_steps=budget) if is_retry.any() else strategy, conditions.relative)
+        return _with_fallbacks(engine, outcome, starts, strategy, conditions)
     # The warm start is for a solve from afar, and all but the first of these begin at the end of the last.
     onward = strategy._replace(rewrite=False)
     enforced = enforce(
@@ -149,6 +152,7 @@ def _judge(engine: Engine, outcome: Outcome, starts: np.ndarray, strategy: Strat
     outcome.stop[unsettled & (outcome.value < conditions.to_beat)] = Stop.ABANDONED
     if strategy.is_exact and engine.layout.size:
         outcome = confirm(plain, outcome, starts, strategy.max_steps)
+        engine.job.unconfirmed.clear()
         findings = _diagnose_the_best(plain, outcome, starts, strategy.max_steps, conditions)
         skew = np.where(outcome.stop == Stop.CERTIFIED, outcome.skew, 0.0 if engine.boxed else np.inf)
         return Attempts(findings, starts.copy(), outcome.concave, skew, finishing, active)
@@ -193,6 +197,7 @@ def _diagnose_the_best(
             break
         reached = np.full(contest.max() + 1, -np.inf)
         np.maximum.at(reached, contest, np.where(findings.ending <= Ending.FLAT, findings.value, -np.inf))
+        np.maximum.at(reached, contest, np.where(findings.ending == Ending.WALL, findings.value + 1, -np.inf))
         waiting &= ~(value < np.maximum(conditions.to_beat, reached[contest] + SAME_LEVEL))
         order = np.flatnonzero(waiting)[np.lexsort((-value[waiting], contest[waiting]))]
         # Where the highest fails, as on a spike, the rest are likely to, and take their turns together.

@@ -20,6 +20,8 @@ from mlejax.runner.plan import Plan
 from mlejax.runner.threads import Session
 from mlejax.runner.windows import blocks_at
 
+_KEPT_BYTES = 2**26
+
 
 class Job(NamedTuple):
     """What all the chunks of one call share. `given` and `observations` have an entry for each dataset."""
@@ -34,6 +36,8 @@ class Job(NamedTuple):
     session: Session
     recent: dict[Any, Any]
     """The blocks of the latest chunk, under the key of its objective."""
+    unconfirmed: dict[Any, Block]
+    """Blocks that a kernel has read, kept for the plain path to confirm its results on."""
     recurved: tuple[Objective, tuple[Any, ...]] | None = None
     """For scoring and BHHH: the objective that the solver steps on, and what it closes over."""
 
@@ -138,9 +142,14 @@ class Chunk:
     def _gather(self, span: slice, capacity: int, windows: bool) -> Block:
         job = self.job
         index = trees.take(self.index, span)
-        blocks = jax.device_put(gather_blocks(job.datasets, job.reads, index, job.plan.rows, capacity, windows))
+        key = index.dataset.tobytes(), int(index.place[0]), capacity, windows
+        blocks = job.unconfirmed.pop(key, None) or jax.device_put(
+            gather_blocks(job.datasets, job.reads, index, job.plan.rows, capacity, windows)
+        )
         if job.objective.kernel is None:
             return blocks
+        if (len(job.unconfirmed) + 1) * sum(array.nbytes for array in jax.tree.leaves(blocks)) < min(_KEPT_BYTES, job.plan.resident):
+            job.unconfirmed[key] = blocks
         args = (blocks, job.captured, np.int64(len(index.dataset)))
         function = partial(_prepare_by_tiles, job.objective.prepare)
         return job.objective.prepared(blocks, self._compiled(("prepare", job.objective.kernel), function, args)(*args))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlejax import trees
 from mlejax.runner.draws import Landmarks
 from mlejax.runner.engine import Engine
 from mlejax.verdicts.findings import values_around
@@ -15,8 +16,8 @@ from mlejax.verdicts.stretch import Stretch
 _CANDIDATES = 24
 """They cost about as much to evaluate as one run does to solve."""
 _POOL = 64
-_ROUGH_STEPS = 25
-_ROUGH_TOL = 1e-3
+_ROUGH_STEPS = 15
+_ROUGH_TOL = 1e-2
 
 
 class Weakness(NamedTuple):
@@ -27,21 +28,27 @@ class Weakness(NamedTuple):
     stretch: Stretch
 
 
-def far_out(engine: Engine, marks: Landmarks, weak: Weakness, seed: int, turn: int) -> np.ndarray:
-    """The best point with one weak coordinate held far to one side. Turns take the sides, and then the coordinates.
+def far_out(engine: Engine, marks: Landmarks, weak: Weakness, seed: int, turns: np.ndarray) -> np.ndarray:
+    """The best points with one weak coordinate held far to one side. Turns take the sides, and then the coordinates.
 
     A second maximum, or a higher limit, often lies beyond a dip in that coordinate's profile.
     """
-    layout, rng = engine.layout, np.random.default_rng([seed, turn, 2])
-    side, held = (-1) ** turn, np.arange(layout.size) == weak.order[:, turn // 2 % layout.size, None]
-    origin = np.where(weak.adrift, marks.start, marks.end)
-    far = weak.stretch.moved(origin, side * rng.uniform(2.5, 4.0) * np.ones_like(origin))
+    layout, count = engine.layout, len(marks.start)
+    if not turns.size:
+        return np.zeros((count, 0, layout.size))
+    run, turn = np.repeat(np.arange(count), len(turns)), np.tile(turns, count)
+    share = np.tile([np.random.default_rng([seed, each, 2]).uniform() for each in turns], count)[:, None]
+    (start, end, *_), (order, adrift, stretch) = trees.take((marks, weak), run)
+    side = np.where(turn % 2, -1.0, 1.0)[:, None]
+    held = np.arange(layout.size) == order[np.arange(len(run)), turn // 2 % layout.size, None]
+    origin = np.where(adrift, start, end)
+    far = stretch.moved(origin, side * (2.5 + 1.5 * share))
     # A free coordinate grows on the side that it is on, and otherwise changes its sign.
-    opposite = ~layout.logarithmic & (side * origin < 0)
-    far = np.where(opposite, -weak.stretch.moved(origin, -side * rng.uniform(0.0, 3.0) * np.ones_like(origin)), far)
-    far = np.where(layout.limits == 2, side * rng.uniform(1.0, 4.0), far)
-    solved = engine.loosened(_ROUGH_TOL).maximise(np.where(held, far, origin), _ROUGH_STEPS, free=~held)
-    return np.where(np.isfinite(solved.value)[:, None], layout.off_bounds(solved.point, marks.start, 4.0), np.nan)
+    far = np.where(~layout.logarithmic & (side * origin < 0), -stretch.moved(origin, -3 * side * share), far)
+    far = np.where(layout.limits == 2, side * (1 + 4 * share), far)
+    solved = engine[run].loosened(_ROUGH_TOL).maximise(np.where(held, far, origin), _ROUGH_STEPS, free=~held)
+    points = np.where(np.isfinite(solved.value)[:, None], layout.off_bounds(solved.point, start, 4.0), np.nan)
+    return points.reshape(count, len(turns), -1)
 
 
 def from_the_data(engine: Engine, marks: Landmarks, weak: Weakness, seed: int, turn: int) -> np.ndarray:

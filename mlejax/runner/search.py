@@ -17,8 +17,9 @@ from mlejax.verdicts.findings import Findings
 from mlejax.verdicts.stretch import Stretch
 
 _RETRY_WAVES = [range(1, 6), range(6, 18), range(18, 48)]
-_FAR_FROM_QUADRATIC = 2.0
-"""A variance that triples within one standard error of a maximum. Such a likelihood often has another maximum."""
+_FAR_FROM_QUADRATIC = 2.5
+"""The solver's `skew` beyond which a regular maximum is often not the only one."""
+_OUT_OF_THE_RUNNING = 5.0
 _ON_THE_WAY = 1e-3
 """A run that halted this close to a supremum was on its way there."""
 
@@ -44,6 +45,8 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy, suggest: Sugg
         wanted, waves = doubtful, _RETRY_WAVES
     else:
         wanted, waves = (first.ending != Ending.INVALID) & (asked > 1) & (starts.size > 0), [range(1, asked)]
+        # Guesses of the classes can all lead one way, so random starts follow where they find no maximum.
+        waves += [range(asked, asked + len(_RETRY_WAVES[1]))] * (suggest is not None)
     pending = np.flatnonzero(wanted)
     runs, owner, passed_over = trees.take(best, pending), pending, np.zeros(len(starts), int)
     if not pending.size:
@@ -52,30 +55,34 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy, suggest: Sugg
     troubled, (marks, weak) = pending, _landmarks(engine[pending], starts[pending], runs.findings, strategy)
     # A first run that failed is made again under the solver's other scaling, which fails on different problems.
     failed = (first.ending > Ending.FINITE_SUPREMUM) & (asked is None)
+    regular = (first.ending == Ending.MAXIMUM) & (asked is None)
     for numbers in waves:
         own, own_weak = trees.take((marks, weak), np.searchsorted(troubled, pending))
         points = draws.restarts(engine.layout, own, strategy.seed, numbers)
-        if suggest is not None:
+        guessed = suggest is not None and numbers is waves[0]
+        if suggest is not None and guessed:
             suggested = suggest(starts, pending, numbers)
-            # Guesses of the classes can all lead one way, so a dataset that is in doubt keeps some random starts.
-            at_random = doubtful[pending, None, None] & (np.array(numbers) % 3 == 1)[:, None]
-            points = np.where(np.isfinite(suggested) & ~at_random, suggested, points)
-        if strategy.is_exact and engine.boxed is None and (some := doubtful[pending]).any():
+            points = np.where(np.isfinite(suggested), suggested, points)
+        if strategy.is_exact and engine.boxed is None and not guessed and (some := doubtful[pending]).any():
             points[some] = _scouted(engine[pending[some]], *trees.take((points, own, own_weak), some), strategy.seed, numbers)
         rescaled = (np.array(numbers) == 1) & failed[pending, None]
-        points = np.where(rescaled[:, :, None], starts[pending, None], points).reshape(-1, starts.shape[1])
-        more = np.repeat(pending, len(numbers))
-        relative = (rescaled | (np.array(numbers) % 6 == 0) & (asked is None)).ravel()
+        # The first draw lies close to the first run's end, and would only find a regular maximum again.
+        kept = (np.array(numbers) > 1) | ~regular[pending, None]
+        points = np.where(rescaled[:, :, None], starts[pending, None], points)[kept]
+        more = pending[np.nonzero(kept)[0]]
+        relative = (rescaled | (np.array(numbers) % 6 == 0) & (asked is None))[kept]
         # A troubled run matters only if it beats a known supremum or, where `optima` was asked for, comes within 1.
         ending, value = best.findings.ending[more], best.findings.value[more]
         to_beat = np.where(ending <= Ending.FLAT, value + (SAME_LEVEL if asked is None else -1), -np.inf)
+        to_beat = np.where(ending == Ending.WALL, value + 1, to_beat)
         conditions = Conditions(relative, to_beat, more if asked is None else np.arange(len(more)))
         retreats = partial(draws.retreats, engine.layout, points, starts[more])
         runs = trees.concatenate([runs, attempt(engine[more], points, strategy, retreats, conditions)])
         owner = np.concatenate([owner, more])
         chosen, passed_over[troubled] = _choose(runs.findings, owner)
         trees.put(best, troubled, trees.take(runs, chosen))
-        pending = pending[~_is_settled(best.findings, runs.findings, owner)[pending]]
+        settled = _is_settled(best.findings, runs.findings, owner) if asked is None else best.findings.ending <= Ending.BOUNDARY
+        pending = pending[~settled[pending]]
         if not pending.size:
             break
     return Search(best, passed_over, runs, owner)
@@ -101,7 +108,7 @@ def _landmarks(
         information = engine.evaluate(first.point).information
         curvature = np.where(landed, 0.0, np.abs(information.diagonal(0, 1, 2)))
         spread = np.sqrt(np.maximum(engine.job.observations[engine.dataset], 1)[:, None] / curvature)
-        stretch = Stretch.at(layout, end, information, starts)
+        stretch = Stretch.at(layout, end, curvature, starts)
         own_sizes = np.where(starts != 0, np.minimum(np.abs(starts), 1.0), 1.0)
         measure = np.nan_to_num(evidence.looseness(information, ~landed, np.maximum(stretch.unit(end), own_sizes))[0])
         weak = scouting.Weakness(np.argsort(np.where(landed, -1.0, -measure)), landed | (measure > 1), stretch)
@@ -118,15 +125,13 @@ def _scouted(
     engine: Engine, points: np.ndarray, marks: draws.Landmarks, weak: Any, seed: int, numbers: range
 ) -> np.ndarray:
     """Of every six starts, two are from far out on a profile and one is from the data."""
-    for column, number in enumerate(numbers):
-        round_, place = divmod(number, 6)
-        if place in (2, 3):
-            found = scouting.far_out(engine, marks, weak, seed, 2 * round_ + place - 2)
-        elif place == 5:
-            found = scouting.from_the_data(engine, marks, weak, seed, round_)
-        else:
-            continue
-        points[:, column] = np.where(np.isfinite(found).all(1, keepdims=True), found, points[:, column])
+    rounds, places = np.divmod(numbers, 6)
+    far, sized = (places == 2) | (places == 3), places == 5
+    found = points.copy()
+    found[:, far] = scouting.far_out(engine, marks, weak, seed, (2 * rounds + places - 2)[far])
+    for column in np.flatnonzero(sized):
+        found[:, column] = scouting.from_the_data(engine, marks, weak, seed, rounds[column])
+    points = np.where(np.isfinite(found).all(2, keepdims=True), found, points)
     return points
 
 
@@ -169,10 +174,14 @@ def _is_settled(best: Findings, runs: Findings, owner: np.ndarray) -> np.ndarray
     """Whether a dataset's retries can stop: all its runs tell one story, or many have and several found the best."""
     agrees = same_level(best.value[owner], runs.value, np.maximum(best.error[owner], runs.error))
     agrees |= (runs.ending == Ending.ABANDONED) & (np.abs(best.value[owner] - runs.value) < _ON_THE_WAY)
-    agrees |= (runs.ending == best.ending[owner]) & np.isin(runs.ending, [Ending.SPIKE, Ending.UNBOUNDED])
+    agrees |= (runs.ending == Ending.ABANDONED) & (best.ending[owner] == Ending.WALL)
+    agrees |= (runs.ending == best.ending[owner]) & np.isin(runs.ending, [Ending.SPIKE, Ending.UNBOUNDED, Ending.WALL])
     failed = np.isin(runs.ending, [Ending.ROUNDING, Ending.INVALID, Ending.UNMET])
+    # Maxima that are far below a regular one are no sign of another above it.
+    failed |= (best.ending[owner] == Ending.MAXIMUM) & (runs.value < best.value[owner] - _OUT_OF_THE_RUNNING)
     total, support, dissent = (np.bincount(owner, each, len(best.value)) for each in (None, agrees, ~agrees & ~failed))
-    many, has_verdict = total > _RETRY_WAVES[0].stop, best.ending < Ending.OUT_OF_STEPS
+    many, walled = total > _RETRY_WAVES[0].stop, best.ending == Ending.WALL
+    has_verdict = (best.ending < Ending.OUT_OF_STEPS) | walled & many
     # All the runs may well fall onto one plateau, so that takes more of them.
-    unanimous = (dissent == 0) & (support > 2) & has_verdict & (many | (best.ending != Ending.FLAT))
+    unanimous = (dissent == 0) & (support > 1 + (best.ending != Ending.MAXIMUM)) & has_verdict & (many | (best.ending != Ending.FLAT))
     return np.asarray(unanimous | many & ((support > 2) & (best.ending <= Ending.FINITE_SUPREMUM) | (best.ending == Ending.UNMET)))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from mlejax.parameters.transforms import ON_BOUND
 
@@ -57,11 +58,15 @@ def project(
     lands = (limits > 0) & ~landed & (inward < -_CREEP) & (log_gap < bounds.ceiling)
     lands &= (predicted < _AT_STAKE) & (jnp.abs(score) < 2 * _AT_STAKE)
     leaves = landed & (inward > 0)
-    share = jnp.where(limits == 2, jnp.minimum(inward, 0.9), inward)
-    departure = -side * jnp.log(jnp.where(leaves, share / jnp.where(limits == 2, 1 - share, 1.0), 1.0))
+
+    def logarithms() -> tuple[jax.Array, jax.Array]:
+        odds = jnp.where(limits == 2, jnp.minimum(inward, 0.9) / (1 - jnp.minimum(inward, 0.9)), inward)
+        return -side * jnp.log(jnp.where(leaves, odds, 1.0)), jnp.where(lands, jnp.exp(log_gap), bounds.gap)
+
+    departure, gap = lax.cond((lands | leaves).any(), logarithms, lambda: (point, bounds.gap))
     trial = jnp.where(lands, side * ON_BOUND, jnp.where(leaves, departure, jnp.where(landed, point, point + move)))
     return trial, Bounds(
-        gap=jnp.where(lands, jnp.exp(log_gap), bounds.gap),
+        gap=gap,
         ceiling=jnp.where(lands, log_gap - _BEFORE_ANOTHER_TRY, jnp.where(leaves, jnp.inf, bounds.ceiling)),
         blocked=bounds.blocked | landed & (inward < 0),
     )

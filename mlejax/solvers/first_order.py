@@ -73,6 +73,8 @@ def step(optimiser: Any, state: State, surface: Surface, tol: jax.Array) -> Stat
     move = trial - state.previous
     is_near = ~((at.score @ move) ** 2 > 4 * limit * jnp.abs((state.previous_score - at.score) @ move))
     converged = _gain_left(surface, trial, at.score, limit, running & finite & is_near) <= limit
+    # An optimiser that has blown up overflows the test.
+    converged &= at.value > state.value - 1
 
     # A lane that has stopped is shown a bowl with itself at the bottom, or its line search would hold up the rest.
     searching = running & finite & ~converged

@@ -131,9 +131,10 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     first, running, limits = state.steps < 0, state.stop == Stop.RUNNING, settings.limits
     was_landed, is_landed = bounds.is_landed(state.point, limits), bounds.is_landed(state.trial, limits)
     landing, rescaled = is_landed & ~was_landed, is_landed != was_landed
-    inside = _restricted(new, state.free & ~is_landed)
-    finite = jnp.isfinite(new.value + (jnp.where(state.free, new.score, 0.0) + inside.information.sum(0)).sum(0))
-    ratio = jnp.where(finite, _gain_ratio(state, new, inside, rescaled.any(0), landing.any(0)), -jnp.inf)
+    inside = state.free & ~is_landed
+    row_sums = jnp.where(inside[:, None], new.information, 0.0).sum(0)
+    finite = jnp.isfinite(new.value + (jnp.where(state.free, new.score, 0.0) + jnp.where(inside, row_sums, 0.0)).sum(0))
+    ratio = jnp.where(finite, _gain_ratio(state, new, rescaled.any(0), landing.any(0)), -jnp.inf)
     accepted = running & finite & (first | (ratio > 1e-3))
     point, whole = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), (state.trial, new), (state.point, state.at))
 
@@ -146,7 +147,6 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     active, leaving = bounds.is_active(point, whole.score, own_curvature, edges, limits, tol)
     moving = state.free & ~active
     at = _restricted(whole, moving)
-    at = at._replace(information=jnp.where(jnp.isfinite(at.information), at.information, 0.0))
 
     curvature = jnp.abs(diagonal(at.information))
     memory = jnp.where(rescaled & accepted | landed, 0.0, state.scale)
@@ -177,7 +177,7 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     comparable = accepted & proposal.definite & state.is_newton & ~rescaled.any(0)
     change = jnp.abs(variances / diagonal(state.covariance) - 1).max(0)
     steady = comparable & (change < 0.1)
-    negligible = settings.tol**2 + 1e-3 * at.error + 10 * granularity
+    negligible = settings.tol**2 + at.error * (1e-6 + at.error) + 10 * granularity
     anywhere = jnp.where(settings.anchored, jnp.inf, 0.0)
     certified = (
         steady
@@ -193,7 +193,7 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     )
     # A run halts after many steps that gain little, or a few that gain nothing.
     slow = predicted < jnp.maximum(_CRAWL * state.floor, DRIFT_FLOOR) * at.magnitude
-    idle = jnp.where(predicted <= tol, state.idle + jnp.where(state.floor > 0, 10, 3), jnp.where(slow, state.idle + 1, 0))
+    idle = jnp.where(predicted <= tol, state.idle + jnp.where(state.floor > 0, 10, 5), jnp.where(slow, state.idle + 1, 0))
     tries_to_land = (bounds.is_landed(trial, limits) & ~landed).any(0)
     drifting = accepted & state.is_newton & ~steady & (state.predicted < state.floor * jnp.maximum(at.magnitude, 1))
     drifting &= (predicted > 0.1 * state.predicted) & ~tries_to_land & ~rescaled.any(0)
@@ -203,8 +203,8 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     is_concave = proposal.definite | (predicted < _SMALL_GAIN) | (proposal.shift < 1e-8) | is_linear
     is_local = comparable & (state.predicted > 1e-9) & (state.predicted < 0.1)
     skew = jnp.where(is_local, jnp.maximum(state.skew, change / jnp.sqrt(2 * state.predicted)), state.skew)
-    # On the natural scale, the variance changes by twice the standard error of the logarithm.
-    skew = jnp.where(certified, jnp.maximum(skew, 2 * jnp.sqrt((variances * (moving & settings.logarithmic)).max(0))), skew)
+    # On the natural scale, a variance changes by a multiple of the standard error of the logarithm.
+    skew = jnp.where(certified, jnp.maximum(skew, 2.5 * jnp.sqrt((variances * (moving & settings.logarithmic)).max(0))), skew)
     advanced = state._replace(
         point=point,
         at=whole,
@@ -234,17 +234,18 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
 def _restricted(new: Evaluation, free: jax.Array) -> Evaluation:
     """The objective as a function of the free coordinates alone, with its information exactly symmetric."""
     symmetric = (new.information + new.information.swapaxes(0, 1)) / 2
-    information = jnp.where(free[:, None] & free[None], symmetric, identity(symmetric))
+    # On a bound, the score may be finite where the curvature is not.
+    information = jnp.where(free[:, None] & free[None] & jnp.isfinite(symmetric), symmetric, identity(symmetric))
     return new._replace(score=jnp.where(free, new.score, 0.0), information=information)
 
 
-def _gain_ratio(state: State, new: Evaluation, inside: Evaluation, rescaled: jax.Array, landing: jax.Array) -> jax.Array:
-    """The actual gain over the predicted one. `inside` is `new` in the coordinates that are free and on no bound."""
+def _gain_ratio(state: State, new: Evaluation, rescaled: jax.Array, landing: jax.Array) -> jax.Array:
+    """The actual gain over the predicted one."""
     old, move = state.at, state.trial - state.point
     by_value = new.value - old.value
     # Integrating the score along the step (Hermite's rule) measures a small gain that rounding would hide.
-    bend = jnp.where((move[:, None] != 0) & (move[None] != 0), inside.information - old.information, 0.0)
-    by_score = dot(move, (jnp.where(move != 0, old.score, 0.0) + inside.score) / 2 + times(bend, move) / 12)
+    bend = jnp.where(move[:, None] != 0, (new.information - old.information) * move[:, None], 0.0).sum(0)
+    by_score = jnp.where(move != 0, move * ((old.score + new.score) / 2 + bend / 12), 0.0).sum(0)
     noise = tolerance(1e-12, old.error)
     small = ~rescaled & (state.predicted < _SMALL_GAIN + noise)
     smooth = (jnp.abs(by_score / state.predicted - 1) < 0.5) | (state.predicted < 10 * noise)

@@ -97,13 +97,13 @@ unvectorised_logaddexp.__name__ = "logaddexp"
 
 def xlogy(x: ArrayLike, y: ArrayLike) -> jax.Array:
     """x log y, which is 0 where x is 0. So are its derivatives there, if y is 0 too."""
-    return jnp.log(jnp.where(_is_idle(x, y), 1.0, y)) * x
+    return jnp.log(jnp.where(is_idle(x, y), 1.0, y)) * x
 
 
 def xlog1py(x: ArrayLike, y: ArrayLike) -> jax.Array:
     """x log(1 + y), which is 0 where x is 0. So are its derivatives there, if y is -1."""
-    return jnp.log1p(jnp.where(_is_idle(x, 1 + y), 0.0, y)) * x
+    return jnp.log1p(jnp.where(is_idle(x, 1 + y), 0.0, y)) * x
 
 
-def _is_idle(factor: Any, argument: Any) -> jax.Array:
+def is_idle(factor: Any, argument: Any) -> jax.Array:
     return jnp.equal(factor, 0) & ((argument < 1e-150) | (argument == np.inf))

@@ -46,15 +46,16 @@ def diagnose(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) -
         if stuck.size:
             trees.put(findings, stuck, judge_edges(runs[stuck], *trees.take((findings, starts), stuck), diagnose))
 
+    def against_edges(marked: np.ndarray) -> np.ndarray:
+        (some,) = np.nonzero(marked & (marked.any() and runs.can_smooth))
+        return some[is_at_an_edge(runs[some], findings.point[some])] if some.size else some
+
     # Against an edge of the support there is nothing to examine, and carrying on only creeps closer to it.
-    halted = np.flatnonzero((outcome.stop == Stop.HALTED) & runs.can_smooth)
-    tried = halted[is_at_an_edge(runs[halted], outcome.point[halted])] if halted.size else halted
-    try_smoothing(tried)
+    try_smoothing(against_edges(outcome.stop == Stop.HALTED))
     troubled = np.flatnonzero((findings.ending == Ending.STALLED) | is_open(findings) & (max_steps >= _LEAST_STEPS))
     if troubled.size:
         trees.put(findings, troubled, examine(runs[troubled], *trees.take((outcome, starts), troubled), max_steps))
         findings.ending[is_open(findings) & (outcome.stop == Stop.OUT_OF_STEPS)] = Ending.OUT_OF_STEPS
         if runs.can_smooth:
-            stuck = is_open(findings)[troubled] | (findings.ending[troubled] == Ending.WALL)
-            try_smoothing(troubled[stuck])
+            try_smoothing(np.union1d(troubled[is_open(findings)[troubled]], against_edges(findings.ending == Ending.WALL)))
     return findings

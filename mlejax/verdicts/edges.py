@@ -15,6 +15,10 @@ from mlejax.verdicts.findings import Findings, Runs, elements_moved_by, evaluate
 
 _BARRIER_SHARE = 0.1
 _STEPS_PER_STAGE = 200
+_SCHEDULES = ((0.0, 0.25, 0.5, 0.75, 1.0), (0.75, 1.0))
+"""Powers of the coarse smoothing. A strong barrier can push an edge out of the data's reach, so a weak one is next."""
+
+Diagnose = Callable[[Runs, Outcome, np.ndarray, int], Findings]
 
 
 def is_at_an_edge(runs: Runs, points: np.ndarray) -> np.ndarray:
@@ -25,9 +29,21 @@ def is_at_an_edge(runs: Runs, points: np.ndarray) -> np.ndarray:
 
 
 def judge_edges(
-    runs: Runs, found: Findings, starts: np.ndarray, diagnose: Callable[[Runs, Outcome, np.ndarray, int], Findings]
+    runs: Runs, found: Findings, starts: np.ndarray, diagnose: Diagnose
 ) -> Findings:
     """Runs that smoothing does not solve keep the findings that they came with."""
+    pending = np.arange(len(starts))
+    for powers in _SCHEDULES:
+        solved, result = _by_smoothing(runs[pending], *trees.take((found, starts), pending), diagnose, powers)
+        trees.put(found, pending[solved], trees.take(result, solved))
+        if not (pending := pending[~solved]).size:
+            break
+    return found
+
+
+def _by_smoothing(
+    runs: Runs, found: Findings, starts: np.ndarray, diagnose: Diagnose, powers: tuple[float, ...]
+) -> tuple[np.ndarray, Findings]:
     steps = found.steps.copy()
 
     def smoothed(width: np.ndarray, barrier: np.ndarray) -> Runs:
@@ -43,7 +59,7 @@ def judge_edges(
     coarse = np.clip(1e-3 / np.maximum(runs.lengths, 100), 1e-9, None)
     fine = coarse / 100
     point = _off_the_edge(smoothed(coarse, coarse), runs.layout.off_bounds(found.point, starts, 20.0), starts)
-    for power in (0.0, 0.25, 0.5, 0.75, 1.0):
+    for power in powers:
         outcome, blunt = solve(point, coarse**power, coarse**power)
         point = outcome.point
     loose = outcome.covariance.diagonal(0, 1, 2)
@@ -79,8 +95,7 @@ def judge_edges(
         flat=(limit.verdicts == Verdict.UNIDENTIFIED) | flat & ~at_kink,
         at_kink=at_kink,
     )
-    trees.put(found, solved, trees.take(result._replace(unknown=result.unknown | limit.unknown), solved))
-    return found
+    return solved, result._replace(unknown=result.unknown | limit.unknown)
 
 
 def _off_the_edge(runs: Runs, points: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -17,11 +17,6 @@ _COLLINEAR = 1e7
 """A variance that is this many times the one given all the others ranks with those."""
 _UNCOUPLED = 0.01
 """Parameters whose squared correlation is below this have their troubles apart, and can be held at once."""
-_FAR = 10.0
-_END_OF_FLOATS = 60.0
-"""So many units out, a fourth power of the parameter or its inverse is near the end of a float's range."""
-_UNFADING = 0.3
-"""A spike gains at least half a unit of log-likelihood for each factor of e, and goes on doing so."""
 
 
 class Profile(NamedTuple):
@@ -78,21 +73,6 @@ def loosest(information: Any, free: Any, stretch: Any) -> Any:
     rank = xp.argsort(xp.argsort(-measure, axis=-1), axis=-1)
     follows = (coupled & (rank[..., None, :] < rank[..., :, None])).any(-1)
     return free & ((rank == 0) | (measure > 1) & ~follows)
-
-
-def explodes(slope: Any, curvature: Any, position: Any, travelled: Any, is_spent: Any) -> Any:
-    """Whether a profile grows without limit toward infinity. All is in units of stretch.
-
-    It was followed until the digits were spent or a parameter was out of range, and its gain for each factor of e in
-    the position itself does not fade. That takes in a spike as slow as log log.
-    """
-    xp = slope.__array_namespace__()
-    at_the_end = is_spent[..., None] | (abs(position) > _END_OF_FLOATS).any(-1, keepdims=True)
-    gain = slope * xp.sign(travelled) * abs(position)
-    fading = curvature * position**2 - gain
-    return at_the_end & (abs(travelled) > _FAR / 4) & (abs(travelled) > _FAR).any(-1, keepdims=True) & (
-        (gain > _UNFADING) & (fading < _UNFADING * gain)
-    )
 
 
 def is_singular(slope: Any, curvature: Any) -> Any:

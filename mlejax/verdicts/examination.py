@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mlejax import trees
+from mlejax.parameters.layout import Layout
+from mlejax.parameters.transforms import ON_BOUND
 from mlejax.solvers.base import ACCURATE, Outcome, Stop
 from mlejax.solvers.bounds import is_landed
 from mlejax.status import Ending
@@ -17,6 +19,7 @@ from mlejax.verdicts import evidence, rules
 from mlejax.verdicts.findings import Findings, Runs, as_solved, elements_moved_by, judged, on_their_limits
 from mlejax.verdicts.polishing import polish
 from mlejax.verdicts.rules import Course, Side
+from mlejax.verdicts.spikes import ENORMOUS, explosions, step_back
 from mlejax.verdicts.stretch import Stretch
 from mlejax.verdicts.walks import Walk, follows, motion, spot, walk
 
@@ -29,7 +32,7 @@ _ANOTHER_BASIN = 0.01
 """A walk that gains this much has left the place where the earlier ones were judged."""
 _ADRIFT = 300.0
 """A standard error of so many units of stretch."""
-_ENORMOUS = 1e15
+_FEW_STEPS = 20
 
 
 class Marks(NamedTuple):
@@ -54,6 +57,7 @@ class Examination(NamedTuple):
 
     solved: Outcome
     starts: np.ndarray
+    first_curvature: np.ndarray
     course: np.ndarray
     heading: np.ndarray
     explodes: np.ndarray
@@ -67,13 +71,18 @@ class Examination(NamedTuple):
     def held(self) -> np.ndarray:
         return self.course != Course.FREE
 
+    def stretch(self, layout: Layout) -> Stretch:
+        curvature = np.fmax(np.abs(self.solved.at.information.diagonal(0, 1, 2)), self.first_curvature)
+        return Stretch.at(layout, self.solved.point, curvature, self.starts)
+
 
 def examine(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) -> Findings:
     count, size = starts.shape
     shape = (count, runs.layout.schema.elements)
     marks = Marks(*np.zeros((5, *shape), bool), np.zeros(shape))
+    curvature = np.abs(runs.evaluate(starts).information.diagonal(0, 1, 2))
     course, heading = np.zeros((2, count, size), int)
-    state = Examination(outcome, starts, course, heading, course > 0, marks, outcome.steps, 0 * outcome.steps, outcome.steps < -1, outcome.undefined)
+    state = Examination(outcome, starts, curvature, course, heading, course > 0, marks, outcome.steps, 0 * outcome.steps, outcome.steps < -1, outcome.undefined)
     state, going = trees.take(state, np.arange(count)), np.arange(count)
     for _ in range(10 + 6 * min(size, 10)):
         part = trees.take(state, going)
@@ -96,8 +105,9 @@ def slack_bounds(runs: Runs, outcome: Outcome, starts: np.ndarray) -> np.ndarray
 def _advance(runs: Runs, state: Examination, max_steps: int) -> np.ndarray:
     """Hold more coordinates where the rest are not regular, and otherwise walk one. Gives the runs that are done."""
     layout, solved = runs.layout, state.solved
-    stretch = Stretch.at(layout, solved.point, solved.at.information, state.starts)
-    state.explodes[:] = _explosions(runs, state, stretch)
+    stretch = state.stretch(layout)
+    if (fresh := ~state.held.any(1) | (state.course == Course.WALL).any(1)).any():
+        state.explodes[fresh] = explosions(runs[fresh], *trees.take((solved, stretch), fresh))
     free = ~state.held & ~is_landed(solved.point, layout.limits)
     over = state.explodes.any(1) | (state.course == Course.WALL).any(1) | (solved.stop == Stop.NOT_FINITE)
     over |= state.releases > _MOST_RELEASES
@@ -107,7 +117,7 @@ def _advance(runs: Runs, state: Examination, max_steps: int) -> np.ndarray:
     hold &= (~over & ~(state.course == Course.PENDING).any(1))[:, None] & ~layout.coordinates_behind(state.marks.to_bound | state.marks.to_infinity)
     if irregular.any():
         hold[irregular] = evidence.loosest(*trees.take((solved.at.information, free, stretch.unit(solved.point)), irregular))
-    slack = slack_bounds(runs, solved, state.starts) & (~over & ~irregular)[:, None]
+    slack = slack_bounds(runs, solved, state.starts) & ~state.held & (~over & ~irregular)[:, None]
     solved.point[slack] = layout.off_bounds(solved.point, state.starts, _INSIDE)[slack]
     state.course[hold | slack] = Course.PENDING
 
@@ -118,24 +128,12 @@ def _advance(runs: Runs, state: Examination, max_steps: int) -> np.ndarray:
         trees.put(state, walking, part)
     if changed.any():
         again = runs[changed].climb(solved.point[changed], max_steps, free=~state.held[changed], floor=0.0)
-        again.stop[failed := again.stop == Stop.NOT_FINITE] = Stop.HALTED
+        failed = again.stop == Stop.NOT_FINITE
+        state.course[np.flatnonzero(changed)[failed]] = Course.WALL
         trees.put(solved, np.flatnonzero(changed)[~failed], trees.take(again, ~failed))
         state.steps[changed] += np.maximum(again.steps, 0)
         state.undefined[changed] |= again.undefined
     return np.asarray(~changed & ~walking)
-
-
-def _explosions(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
-    solved, at = state.solved, state.solved.at
-    seen = evidence.profile(at.score, at.information, evidence.conditional(solved.covariance, solved.solved_for))
-    slope, curvature = stretch.derivatives(solved.point, seen.slope, seen.curvature)
-    position, inside = stretch.position(solved.point), ~is_landed(solved.point, runs.layout.limits)
-    travelled = np.where(inside, position - stretch.position(stretch.start), 0.0)
-    spent = ~rules.is_accurate(at.error, at.magnitude)
-    soaring = (solved.value > _ENORMOUS)[:, None] & (np.abs(slope) > 1e-3 * solved.value[:, None])
-    is_profile = state.held & ((solved.stop == Stop.CERTIFIED) | ~(state.held | ~inside).all(1) | state.held.all(1))[:, None]
-    far = is_profile & evidence.explodes(slope, curvature, position, travelled, spent)
-    return np.asarray(inside & (soaring | far | evidence.is_singular(slope, curvature)))
 
 
 def _judge_one(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
@@ -174,6 +172,7 @@ def _judge_one(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
     landed = (is_landed(best.point, layout.limits) != is_landed(base.point, layout.limits)).any(1)
     afresh = (course == Course.FREE) | rose & landed | (best.value > base.value + _ANOTHER_BASIN) & (state.course > Course.PENDING).any(1)
     afresh &= course != Course.WALL
+    moving_before = (state.marks.to_bound | state.marks.to_infinity).sum(1)
     _mark(runs, state.marks, course, ahead, forward.followers | backward.followers, was_level)
     state.course[:] = np.where(walked, course[:, None], state.course)
     state.heading[:] += np.where((course == Course.LIMIT)[:, None], np.where(turned[:, None], -direction, direction), 0)
@@ -182,7 +181,26 @@ def _judge_one(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
         marks[afresh] = 0
     state.releases[afresh] += 1
     trees.put(base, rose, trees.take(best, rose))
+    alone = ((state.marks.to_bound | state.marks.to_infinity).sum(1) == moving_before + 1) & (course == Course.LIMIT) & ~afresh
+    bound = walked & alone[:, None] & ((layout.limits == 2) | (layout.limits == 1) & (state.heading < 0))
+    if (some := bound.any(1)).any():
+        trees.put(base, some, _reach_bound(runs[some], *trees.take((base, held, bound * state.heading), some)))
+        state.heading[is_landed(base.point, layout.limits)] = 0
     return afresh
+
+
+def _reach_bound(runs: Runs, solved: Outcome, held: np.ndarray, heading: np.ndarray) -> Outcome:
+    """Put a coordinate that tends to its bound by itself on it, or else far closer, so that what it cuts off is flat."""
+    going = np.arange(len(held))
+    for target in (heading * ON_BOUND, solved.point + heading * _INSIDE / 2):
+        trial = runs[going].climb(np.where(heading != 0, target, solved.point)[going], _FEW_STEPS, free=~held[going])
+        before = trees.take(solved.at, going)
+        kept = (trial.stop == Stop.CERTIFIED) & (np.abs(trial.value - before.value - ACCURATE) < ACCURATE + before.error + 1e-9)
+        kept &= rules.is_accurate(trial.at.error, trial.at.magnitude)
+        trees.put(solved, going[kept], trees.take(trial, kept))
+        if not (going := going[~kept]).size:
+            break
+    return solved
 
 
 def _next_direction(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
@@ -227,15 +245,16 @@ def _mark(runs: Runs, marks: Marks, course: np.ndarray, ahead: Walk, followers: 
 def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
     solved, marks = state.solved, state.marks
     exploded, walled = state.explodes.any(1), (state.course == Course.WALL).any(1)
-    if exploded.any():
-        part = trees.take(state, exploded)
-        _step_back(runs[exploded], part, max_steps)
-        trees.put(state, exploded, part)
+    if (endless := exploded | walled).any():
+        held = (state.held | state.explodes)[endless]
+        accurate, pinned = step_back(runs[endless], trees.take(solved, endless), held, state.starts[endless])
+        trees.put(solved, endless, accurate)
+        marks.pinned[endless] |= elements_moved_by(runs[endless], accurate.point, held | pinned)
     free = ~state.held & ~is_landed(solved.point, runs.layout.limits)
     stationary = ((solved.stop == Stop.CERTIFIED) | ~free.any(1)) & ~(state.course == Course.PENDING).any(1)
     weak = (state.course == Course.MAXIMUM) | (state.course == Course.PENDING)
     if (doubtful := (weak.any(1) | ~stationary) & ~exploded & ~walled & (solved.stop != Stop.NOT_FINITE)).any():
-        args = trees.take((solved, free | weak, weak, state.starts), doubtful)
+        args = trees.take((solved, free | weak, weak, state.stretch(runs.layout)), doubtful)
         polished, flats = polish(runs[doubtful], *args, max_steps)
         state.steps[doubtful] += polished.steps
         # What is level to the last digit, and shows no curvature that can be trusted, is flat.
@@ -246,14 +265,19 @@ def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
         marks.ridge[doubtful] = np.where(marks.ridge[doubtful].any(1, keepdims=True), marks.ridge[doubtful], flats)
         stationary[doubtful] = flat | (polished.stop == Stop.CERTIFIED)
 
+    # What a limit leaves with no information to speak of is not identified, though it has a maximum on the way there.
+    adrift = solved.solved_for & (solved.covariance.diagonal(0, 1, 2) > (_ADRIFT * state.stretch(runs.layout).unit(solved.point)) ** 2)
+    marks.flat[:] |= elements_moved_by(runs, solved.point, adrift & (state.course == Course.LIMIT).any(1, keepdims=True))
+
     found = as_solved(runs, solved)._replace(steps=state.steps, undefined=state.undefined, ridge=marks.ridge)
-    can_snap = _can_snap(runs, solved, marks.to_bound)[:, None]
+    landed = on_their_limits(runs, solved.point)
+    can_snap = _can_snap(runs, solved, marks.to_bound & ~landed)[:, None]
     found = judged(
         found,
         solved.at.magnitude,
         stationary,
         walled,
-        on_limit=on_their_limits(runs, solved.point) & ~marks.flat | marks.to_bound & can_snap,
+        on_limit=landed & ~marks.flat | marks.to_bound & can_snap,
         near_limit=marks.to_bound,
         to_infinity=marks.to_infinity,
         flat=marks.flat,
@@ -261,24 +285,8 @@ def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
     )
     found.unknown[:] |= marks.pinned | (walled | exploded & (solved.stop != Stop.CERTIFIED))[:, None]
     escaped = (state.explodes & ~runs.layout.logarithmic & (np.abs(solved.point) > 1e30)).any(1)
-    found.ending[exploded & (escaped | (solved.value > _ENORMOUS))] = Ending.UNBOUNDED
+    found.ending[exploded & (escaped | (solved.value > ENORMOUS))] = Ending.UNBOUNDED
     return found
-
-
-def _step_back(runs: Runs, state: Examination, max_steps: int) -> None:
-    """On a spike, report the furthest point that has kept its digits, with the other parameters at their best."""
-    solved, layout = state.solved, runs.layout
-    if (spent := ~rules.is_accurate(solved.at.error, solved.at.magnitude)).any():
-        solved.point[spent] = runs[spent].climb(state.starts[spent], max_steps, max_error=ACCURATE).point
-    rest = runs.climb(solved.point, max_steps, free=~(state.held | state.explodes), max_error=ACCURATE)
-    # What the spike has pinned to its last digits has no error to speak of.
-    pinned = rest.covariance.diagonal(0, 1, 2) < 1e-16 * np.where(layout.logarithmic, 1.0, rest.point**2 + 1e-30)
-    if (again := (rest.stop != Stop.CERTIFIED) & pinned.any(1)).any():
-        free = ~(state.held | state.explodes | pinned)[again]
-        trees.put(rest, again, runs[again].climb(rest.point[again], max_steps, free=free, max_error=ACCURATE))
-    finite = rest.stop != Stop.NOT_FINITE
-    trees.put(solved, finite, trees.take(rest, finite))
-    state.marks.pinned[:] |= elements_moved_by(runs, solved.point, state.held | pinned)
 
 
 def _can_snap(runs: Runs, solved: Outcome, to_bound: np.ndarray) -> np.ndarray:
@@ -291,5 +299,5 @@ def _can_snap(runs: Runs, solved: Outcome, to_bound: np.ndarray) -> np.ndarray:
         shares = 0.1 ** (2 + np.cumsum(to_bound[some], axis=1) % 3)
         closer = layout.unconstrain(limits + (values - limits) * shares, given)
         value, error = runs[some].bounded_values(np.where(np.isfinite(closer), closer, point))
-        result[some] = np.abs(value - solved.value[some]) + error < 1e-6 + 2 * solved.at.error[some]
+        result[some] = np.abs(value - solved.value[some]) + error < 2 * (ACCURATE + solved.at.error[some])
     return result

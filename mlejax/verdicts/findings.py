@@ -5,7 +5,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from mlejax.parameters.layout import Layout
+from mlejax.parameters.transforms import ON_BOUND
 from mlejax.solvers.base import Evaluation, Outcome, Stop
+from mlejax.solvers.bounds import is_landed
 from mlejax.status import Ending, Verdict
 from mlejax.verdicts import evidence, rules
 
@@ -102,7 +104,7 @@ def is_open(findings: Findings) -> np.ndarray:
 
 def withdraw(findings: Findings, runs: np.ndarray) -> None:
     """Take back the verdicts and the errors of some runs."""
-    findings.verdicts[runs], findings.unknown[runs] = Verdict.INTERIOR, True
+    findings.verdicts[runs], findings.unknown[runs], findings.on_limit[runs] = Verdict.INTERIOR, True, False
 
 
 def evaluate_around(runs: Runs, trials: np.ndarray) -> Evaluation:
@@ -132,4 +134,6 @@ def elements_moved_by(runs: Runs, points: np.ndarray, coordinates: np.ndarray) -
 
 def on_their_limits(runs: Runs, points: np.ndarray) -> np.ndarray:
     """The elements that are exactly on a limit."""
-    return (runs.layout.log_margin(points, runs.given) < -650) & ~runs.layout.fixed
+    # No float is this close to a limit without being on it.
+    touches = runs.layout.log_margin(points, runs.given) < -0.8 * ON_BOUND
+    return touches & is_landed(points, runs.layout.limits).any(1, keepdims=True) & ~runs.layout.fixed

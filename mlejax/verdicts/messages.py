@@ -97,5 +97,5 @@ def _ridge(names: Sequence[str], direction: np.ndarray) -> str:
     involved = np.flatnonzero(direction).tolist()
     if not 1 < len(involved) <= 8:
         return ": the log-likelihood is flat"
-    ratios = ", ".join(f"{ratio:.4g}" for ratio in direction[involved] / direction[involved[0]])
+    ratios = ", ".join(f"{ratio:.4g}" for ratio in direction[involved] / np.float64(direction[involved[0]]))
     return f": moving ({', '.join(names[i] for i in involved)}) along ({ratios}) leaves the log-likelihood unchanged"

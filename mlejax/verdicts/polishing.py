@@ -22,14 +22,14 @@ _ROTATIONS = 6
 
 
 def polish(
-    runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, starts: np.ndarray, max_steps: int
+    runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, stretch: Stretch, max_steps: int
 ) -> tuple[Outcome, np.ndarray]:
     """`solved` has the `weak` coordinates held. Also gives how the elements move in any flat direction."""
     flats = np.zeros((len(free), runs.layout.schema.elements))
-    solved.steps[:] = _climb_the_profile(runs, solved, free & ~weak, weak, starts)
+    solved.steps[:] = _climb_the_profile(runs, solved, free & ~weak, weak, stretch)
     if (lone := (weak.sum(1) == 1) & (solved.stop == Stop.CERTIFIED)).any():
         part = trees.take(solved, lone)
-        released = _release(runs[lone], part, *trees.take((free, weak, starts), lone))
+        released = _release(runs[lone], part, *trees.take((free, weak, stretch), lone))
         trees.put(solved, lone, part)
         lone[lone] = released
     if (rest := ~lone).any():
@@ -37,9 +37,9 @@ def polish(
     return solved, flats
 
 
-def _release(runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def _release(runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, stretch: Stretch) -> np.ndarray:
     """Give the weak coordinate its variance, where the profile's slope on either side bears out its curvature."""
-    stretch, axis = Stretch.at(runs.layout, solved.point, solved.at.information, starts), 1 * weak
+    axis = 1 * weak
     at, curvature = spot(solved, stretch, axis)
     length, fall = np.where(curvature > 4, 0.1 / np.sqrt(curvature), 0.05), 0.0
     for direction in (axis, -axis):
@@ -71,6 +71,8 @@ def _climb_all(runs: Runs, solved: Outcome, free: np.ndarray, max_steps: int) ->
         shape = analyse(some, point, at, inside)
         tol = tolerance(runs.tol, at.error) + resolution((point * inside).T, shape.scale.T**2)
         done = (shape.gain_left <= 2 * tol) & ~shape.convex.any(1)
+        # A direction without curvature is flat only if its parts cancel. Beside a kink there is none, yet it falls.
+        done &= (~inside | (at.score**2 < 1e3 * tol[:, None] * np.abs(at.information.diagonal(0, 1, 2)))).all(1)
         run, direction = np.nonzero(done[:, None] & ~shape.flat & shape.basis.any(1))
         if run.size:
             tested = (array[run, ..., direction] for array in (shape.basis, shape.curvature, shape.slope))
@@ -89,7 +91,7 @@ def _climb_all(runs: Runs, solved: Outcome, free: np.ndarray, max_steps: int) ->
     return solved, flats
 
 
-def _climb_the_profile(runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def _climb_the_profile(runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, stretch: Stretch) -> np.ndarray:
     """Newton's method on the profile of a lone weak coordinate, which has none of the valley's bend. Gives the steps."""
     steps, going = np.zeros(len(free), int), np.flatnonzero((weak.sum(1) == 1) & (solved.stop == Stop.CERTIFIED))
     for _ in range(_PROFILE_STEPS):
@@ -101,13 +103,13 @@ def _climb_the_profile(runs: Runs, solved: Outcome, free: np.ndarray, weak: np.n
         point = here.point + np.where(is_landed(here.point, runs.layout.limits), 0.0, last[:, :, 0])
         here = here._replace(point=point, at=some.evaluate(point)._replace(error=here.at.error))
         trees.put(solved, going, here)
-        stretch = Stretch.at(runs.layout, point, here.at.information, starts[going])
-        at, curvature = spot(here, stretch, axis)
+        scale = trees.take(stretch, going)
+        at, curvature = spot(here, scale, axis)
         direction = axis * np.where(at.slope > 0, 1, -1)[:, None]
         length = np.where(curvature > 0, np.minimum(np.abs(at.slope) / curvature, 1.0), 0.0)
         if not (far := length > np.minimum(1e-4, np.sqrt(runs.tol / curvature))).any():
             break
-        going, args = going[far], trees.take((spot(here, stretch, direction)[0], direction, length, stretch, ~free[going]), far)
+        going, args = going[far], trees.take((spot(here, scale, direction)[0], direction, length, scale, ~free[going]), far)
         there = stride(runs[going], *args)
         steps[going] += np.maximum(there.steps, 0)
         kept = (there.stop == Stop.CERTIFIED) & (there.value > here.value[far] - tolerance(runs.tol, there.at.error))

@@ -16,10 +16,10 @@ AGREEMENT = 1e-7
 KEPT_DIGITS = 1e-3
 """At a strict maximum, the bound on the rounding may be this share of the sum of the terms' sizes. Such an error comes
 with the data, as with counts of 1e9, and no other point would avoid it."""
-LEFT_AT_A_LIMIT = 3e-4
-"""A profile that rises by less than this for each factor of e is within the promised 1e-3 of its supremum."""
-MOST_ERROR_AT_A_LIMIT = 1e-4
-"""A tenth of the error that is promised there."""
+LEFT_AT_A_LIMIT = 1e-3
+"""A profile that rises by less than this for each factor of e is about as close to its supremum."""
+MOST_ERROR_AT_A_LIMIT = 3e-4
+"""A bound on the rounding that keeps the 1e-3 that is promised there."""
 
 
 class Side(enum.IntEnum):
@@ -117,6 +117,15 @@ def course(forward: Any, backward: Any, rose: Any, curable: Any) -> Any:
         (either(Side.OPEN) | curable, Course.FLAT),
     ]
     return _first(table, Course.MAXIMUM)
+
+
+def grows_without_limit(last_slope: Any, mean_slope: Any, near: Any, far: Any) -> Any:
+    """`near` and `far` are what a profile gained over the last third of the run's way, and over the third before.
+
+    A spike gains as much in each, and one as slow as log log still gains over half as much. An approach to a limit
+    gains far less, a climb toward a maximum far more, and at a maximum the slope has gone.
+    """
+    return (near > 0.2) & (near > far / 2) & (near < 3 * far) & (last_slope > 0.6 * mean_slope)
 
 
 def level(tol: Any, error: Any) -> Any:

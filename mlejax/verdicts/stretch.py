@@ -18,11 +18,11 @@ class Stretch(NamedTuple):
     start: np.ndarray
 
     @classmethod
-    def at(cls, layout: Layout, points: np.ndarray, information: np.ndarray, starts: np.ndarray) -> "Stretch":
+    def at(cls, layout: Layout, points: np.ndarray, curvature: np.ndarray, starts: np.ndarray) -> "Stretch":
         # An estimate that is a small part of its standard error is near 0 by chance, and its size means nothing.
-        errors = 1 / np.sqrt(np.abs(information.diagonal(0, 1, 2)))
-        sizes = np.abs([np.fmax(np.abs(points), errors / 30), starts])
-        linear = np.where(sizes > 0, sizes, 1.0).min(0).clip(1e-30, 1.0)
+        errors = 1 / np.sqrt(curvature)
+        most = np.where(starts != 0, np.minimum(np.abs(starts), 1.0), 1.0)
+        linear = np.fmax(np.minimum(np.abs(points), most) / 100, np.minimum(errors / 30, most)).clip(1e-30)
         return cls(np.where(layout.logarithmic, np.nan, linear), layout.off_bounds(starts, starts, 0.0))
 
     def position(self, points: np.ndarray) -> np.ndarray:

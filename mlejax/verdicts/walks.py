@@ -29,9 +29,12 @@ _STEEPEST_LIMIT = 100
 """Beside a limit, a fall grows by a few times its own size in a unit: 20 for a normal tail. After a plateau, by far more."""
 _NEAR_ENOUGH = 1e-6
 """A slope, for each unit, that leaves less to gain than is promised of any log-likelihood."""
+_FAR_OUT = 40.0
+_SQUARE_OVERFLOWS = 350.0
+"""From here on, a derivative that is 0 may have underflowed."""
 _BEYOND = 12.0
 """A profile that is level to this many units past the start, and past 1, is taken to stay so."""
-_FURTHEST = np.array([300.0, 300.0, 34.0])
+_FURTHEST = np.array([700.0, 700.0, 34.0])
 """The largest position, for a coordinate with 0, 1 or 2 limits. A logit is then as near its limit as a float can be."""
 
 
@@ -102,6 +105,9 @@ def walk(runs: Runs, base: Outcome, held: np.ndarray, direction: np.ndarray, str
     (setbacks, losses), bracketed, distance = np.zeros((2, count), int), ~~no, np.zeros(count)
     horizon = np.maximum(direction * stretch.position(stretch.start), stretch.position(1.0 * ~layout.logarithmic)) + _BEYOND
 
+    # What the limits that are already known have still to give is not this walk's to claim.
+    unclaimed = 2 * np.abs(first.slopes * limits).sum(1)
+
     going = every
     for _ in range(_MOST_STEPS):
         some, along, scale = runs[going], direction[going], trees.take(stretch, going)
@@ -114,7 +120,7 @@ def walk(runs: Runs, base: Outcome, held: np.ndarray, direction: np.ndarray, str
         result.undefined[going] |= solved.undefined
 
         gain, error = solved.value - top.solved.value, solved.at.error
-        level = rules.level(runs.tol, error + top.solved.at.error)
+        level = rules.level(runs.tol, error + top.solved.at.error) + unclaimed[going]
         allowed = np.maximum(rules.MOST_ERROR_AT_A_LIMIT, 2 * base.at.error[going])
         lost = (solved.stop == Stop.NOT_FINITE) | ((along != 0) & ~np.isfinite(solved.at.score + solved.at.information.diagonal(0, 1, 2))).any(1)
         lost |= ~(error <= allowed + 1e-12 * np.abs(gain)) | (room <= 0)
@@ -136,23 +142,28 @@ def walk(runs: Runs, base: Outcome, held: np.ndarray, direction: np.ndarray, str
         setbacks[going] += lost | falls
         bracketed[going] = (bracketed[going] | lost | falls) & ~rises
         step[going] = np.where(lost, length / 4, np.where(bracketed[going], length / 2, 2 * length))
-        step[going[rises]] = np.minimum(step[going], np.fmax(np.log(there.slope / level) / 3, 2.0))[rises]
+        # Far out in a logarithm, an approach that is still going on is one in the logarithm of that.
+        position = np.abs(along * scale.position(outer.solved.point[going])).max(1)
+        reach = np.maximum(position - _FAR_OUT, 1.0)
+        longest = np.fmax(np.log(there.slope / level) / 3, np.maximum(reach / 2, 2.0))
+        step[going[rises]] = np.minimum(step[going], longest)[rises]
 
-        rose, gentle = result.rose[going], falls & turned & (-gain < np.maximum(_GENTLE, 1000 * level))
+        rose, gentle = result.rose[going], falls & (there.slope < 0) & (-gain < np.maximum(_GENTLE, 1000 * level))
         if (suspect := gentle & ((there.slopes * limits[going]).max(1) > -gain / 20)).any():
-            args = trees.take((solved, held[going], limits[going], scale, top.solved.value - level), suspect)
+            args = trees.take((solved, held[going], limits[going], scale, top.solved.value + gain / 50 - 2 * error), suspect)
             result.curable[going[suspect]] = _recovers(some[suspect], *args)
         result.involved[going[falls]] = ((along != 0) & (np.abs(there.slopes) > level[:, None] / 100))[falls]
-        spent = np.abs(outer.slope[going]) < rules.LEFT_AT_A_LIMIT + 10 * outer.solved.at.error[going]
+        spent = np.abs(outer.slope[going]) * reach < rules.LEFT_AT_A_LIMIT + 10 * outer.solved.at.error[going]
+        spent &= position < _SQUARE_OVERFLOWS
         past = np.where(along != 0, along * scale.position(solved.point) >= horizon[going], True).all(1) & (distance[going] >= 3)
         at_the_end = (setbacks[going] >= _MOST_SETBACKS) | (room <= 0) | bracketed[going] & (length < 1e-4 * distance[going])
         endings = {
             Side.PEAK: rose & turned & ~lost,
             Side.OPEN: is_level & ~turned & (rose & (length >= 0.5) | past & ~bracketed[going])
             | tired
-            | spent & ((losses[going] >= 3) & (losses[going] == setbacks[going]) | (room <= 0) | rose & at_the_end),
+            | spent & ((lost & ((distance[going] >= 3) | (error > allowed)) | (losses[going] >= 3)) & (2 * losses[going] > setbacks[going]) | (room <= 0) | rose & at_the_end),
             Side.GRADUAL: gentle & (there.slope > _STEEPEST_LIMIT * gain),
-            Side.WALL: at_the_end & ((2 * losses[going] > setbacks[going]) | rose) & (outer.slope[going] > 0),
+            Side.WALL: at_the_end & ((2 * losses[going] > setbacks[going]) | rose) & ((outer.slope[going] > 0) | (position >= _SQUARE_OVERFLOWS)),
             Side.ABRUPT: gentle | at_the_end,
         }
         side = np.select(list(endings.values()), list(endings), -1)

@@ -10,7 +10,16 @@ from jax import lax
 from mlejax import special
 from mlejax.likelihood.graph import Graph, Node, call
 from mlejax.likelihood.patterns import custom_function
-from mlejax.special.elementary import unvectorised_logaddexp
+from mlejax.special.elementary import is_idle, unvectorised_logaddexp
+
+
+def xlogy(x: Any, y: Any) -> Any:
+    return x * special.log(jnp.where(is_idle(x, y), 1.0, y))
+
+
+def xlog1py(x: Any, y: Any) -> Any:
+    return x * special.log1p(jnp.where(is_idle(x, 1 + y), 0.0, y))
+
 
 NATIVE: dict[str, Callable[..., Any]] = {
     "log": jnp.log,
@@ -30,6 +39,8 @@ VECTORISED: dict[str, Callable[..., Any]] = {
     "softplus": special.softplus,
     "logaddexp": special.logaddexp,
     "log_ndtr": special.log_ndtr,
+    "xlogy": xlogy,
+    "xlog1py": xlog1py,
 }
 
 

@@ -1,0 +1,66 @@
+"""Recognise a likelihood that grows without limit, and find a point on the way that has kept its digits."""
+
+import numpy as np
+
+from mlejax import trees
+from mlejax.solvers.base import ACCURATE, Outcome, Stop
+from mlejax.solvers.bounds import is_landed
+from mlejax.verdicts import evidence, rules
+from mlejax.verdicts.findings import Runs
+from mlejax.verdicts.stretch import Stretch
+from mlejax.verdicts.walks import spot, stride
+
+ENORMOUS = 1e15
+_FAR = 10.0
+_END_OF_FLOATS = 60.0
+"""So many units out, a power of the parameter or of its inverse may be near the end of a float's range."""
+_COLLAPSED = 15.0
+"""A logarithm that has come so far with the one that explodes is named with it."""
+_STEPS = 200
+
+
+def explosions(runs: Runs, solved: Outcome, stretch: Stretch) -> np.ndarray:
+    """The coordinates in which the likelihood was still growing when the digits or the range of a float ran out."""
+    at, inside = solved.at, ~is_landed(solved.point, runs.layout.limits)
+    slope, curvature = stretch.derivatives(solved.point, at.score, at.information.diagonal(0, 1, 2))
+    position = stretch.position(solved.point)
+    travelled = np.where(inside, position - stretch.position(stretch.start), 0.0)
+    soaring = (solved.value > ENORMOUS)[:, None] & (np.abs(slope) > 1e-3 * solved.value[:, None])
+    result = inside & (soaring | evidence.is_singular(slope, curvature))
+
+    at_the_end = ~rules.is_accurate(at.error, at.magnitude) | (np.abs(position) > _END_OF_FLOATS).any(1)
+    if (some := at_the_end & (np.abs(travelled) > _FAR).any(1) & ~result.any(1)).any():
+        # The derivatives are not to be trusted out here, so they only choose the coordinate, and the values decide.
+        promise = np.abs(travelled) * np.clip(np.nan_to_num(slope * np.sign(travelled)), 0.1, 1.0) * (np.abs(travelled) > _FAR)
+        back = -np.sign(travelled) * (np.arange(runs.layout.size) == promise.argmax(1)[:, None])
+        distance = np.abs(travelled * back).sum(1)
+        grows = _keeps_growing(runs[some], *trees.take((solved, stretch, back, distance), some))
+        result[some] = grows[:, None] & ((back != 0) | runs.layout.logarithmic & (np.abs(travelled) > _COLLAPSED))[some]
+    return np.asarray(result)
+
+
+def _keeps_growing(runs: Runs, solved: Outcome, stretch: Stretch, back: np.ndarray, distance: np.ndarray) -> np.ndarray:
+    """Follow the profile back by a short step, and then by two thirds of the way that the run came."""
+    # At the end of the floats there is no maximum to mistake for a spike, and no derivative close by.
+    points, first = [solved], np.where(distance > 2 * _END_OF_FLOATS, distance / 12, 0.5)
+    for length in (first, *[distance / 12] * 8):
+        points.append(stride(runs, spot(points[-1], stretch, back)[0], back, length, stretch, back != 0))
+    last, near, far = (points[i].value - points[j].value for i, j in ((0, 1), (1, 5), (5, 9)))
+    return np.asarray(rules.grows_without_limit((last + 2 * solved.at.error) / first, 3 * near / distance, near, far))
+
+
+def step_back(runs: Runs, solved: Outcome, held: np.ndarray, starts: np.ndarray) -> tuple[Outcome, np.ndarray]:
+    """The furthest point that has kept its digits, with the coordinates that are not held at their best.
+
+    Also gives those that are pinned there to their last digits, and so have no error to speak of.
+    """
+    point = solved.point.copy()
+    if (spent := ~rules.is_accurate(solved.at.error, solved.at.magnitude)).any():
+        point[spent] = runs[spent].climb(starts[spent], _STEPS, max_error=ACCURATE).point
+    rest = runs.climb(point, _STEPS, free=~held, max_error=ACCURATE)
+    pinned = rest.covariance.diagonal(0, 1, 2) < 1e-16 * np.where(runs.layout.logarithmic, 1.0, rest.point**2 + 1e-30)
+    if (again := (rest.stop != Stop.CERTIFIED) & pinned.any(1)).any():
+        trees.put(rest, again, runs[again].climb(point[again], _STEPS, free=~(held | pinned)[again], max_error=ACCURATE))
+    failed = rest.stop == Stop.NOT_FINITE
+    trees.put(rest, failed, trees.take(solved, failed))
+    return rest, pinned
