@@ -67,7 +67,9 @@ def fit_problem(problem: Problem, options: Options, many: bool, executor: Any = 
                     _explained(problem, part, dataset, session) if in_full else _UNEXPLAINED
                 )
             walled = wanted[np.isin(estimates.ending[part.members[wanted]], [Ending.WALL, Ending.ROUNDING])]
-            for dataset in walled[:_EXPLAINED_IN_FULL] if part.packed is None and options.strategy(layout.size).hessian else ():
+            for dataset in (
+                walled[:_EXPLAINED_IN_FULL] if part.packed is None and options.strategy(layout.size).hessian else ()
+            ):
                 member = int(part.members[dataset])
                 faults[member] = explain_wall(_alone(problem, part, dataset, session), point[member])
 

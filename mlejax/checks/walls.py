@@ -52,6 +52,11 @@ def _largest_rounding(engine: Engine, point: np.ndarray) -> str:
         return rounding.value_and_bound(total, jnp.zeros(len(numbers)), forward=False)[1]
 
     index = trees.take(index_blocks(job.datasets, engine.dataset, job.plan.rows), slice(1))
-    args = point, engine.given[0], trees.take(gather_blocks(job.datasets, job.reads, index, job.plan.rows, 1).columns, 0), job.captured
+    args = (
+        point,
+        engine.given[0],
+        trees.take(gather_blocks(job.datasets, job.reads, index, job.plan.rows, 1).columns, 0),
+        job.captured,
+    )
     by_node = compiled(("rounding", job.objective.key), errors, *args, hasty=True)(*args)
     return line_of(density.row.nodes[int(np.argmax(by_node))])

@@ -77,7 +77,10 @@ def find_crossings(springs: Springs, directions: np.ndarray, drop: float) -> Cro
     result = Crossings(directions * np.nan, reach, 0 * zeros, site.values)
     checked = np.zeros(count, bool)
     for number in range(_MOST_ROUNDS):
-        if not (result.reach == Reach.SEARCHING).any() and (crossed := (result.reach == Reach.CROSSED) & ~checked).any():
+        if (
+            not (result.reach == Reach.SEARCHING).any()
+            and (crossed := (result.reach == Reach.CROSSED) & ~checked).any()
+        ):
             higher = np.full_like(rays.start, np.nan)
             higher[crossed] = higher_elsewhere(springs[crossed], result.y[crossed], rays.safe[crossed])
             # The ray goes on from the higher maximum, for which this point is still inside.

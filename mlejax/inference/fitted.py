@@ -127,7 +127,9 @@ class Site(Fitted):
         """A start that is not finite retreats toward one that is `safe`. A `rough` run that halts is abandoned."""
         conditions = Conditions.usual(len(starts))
         conditions.to_beat[rough] = np.inf
-        return attempt(engine, starts, self.strategy, partial(draws.retreats, self.layout, starts, safe), conditions).findings
+        return attempt(
+            engine, starts, self.strategy, partial(draws.retreats, self.layout, starts, safe), conditions
+        ).findings
 
     def resumed(self, found: Findings | None = None) -> np.ndarray:
         """Starts for nearby problems. What has run to a bound or to infinity begins afresh, or it might stay there."""

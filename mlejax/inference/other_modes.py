@@ -45,7 +45,9 @@ def higher_elsewhere(springs: Springs, target: np.ndarray, points: np.ndarray) -
     found = some.refit(engine[run[rivals]], ends, ends)
     # Swapping the labels of a mixture gives a maximum as high as the fit, but it is the same model.
     free = some.refit(springs.engine[runs[run[rivals]]], found.point, found.point)
-    moved = np.abs(some.layout.constrain(free.point, some.given) - some.values) ** 2 > free.covariance.diagonal(0, 1, 2) / 4
+    moved = (
+        np.abs(some.layout.constrain(free.point, some.given) - some.values) ** 2 > free.covariance.diagonal(0, 1, 2) / 4
+    )
     mirrored = (np.abs(free.value - some.value) < 10 * SAME_LEVEL) & (moved & ~free.unknown).any(1)
     real = (found.ending <= Ending.FLAT) & (found.value > own[run[rivals]] + _HIGHER) & ~mirrored
     order = np.flatnonzero(real)[np.argsort(found.value[real])]

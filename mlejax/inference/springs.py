@@ -170,7 +170,11 @@ def _elements(site: Site, index: np.ndarray) -> _Entries:
     estimates, (lo, hi) = site.estimates, site.problem.starts.limits[site.members][:, :, index].swapaxes(0, 1)
     values, starts = site.values[:, index], site.layout.constrain(site.start, site.given)[:, index]
     on_limit = 1 * (estimates.values[:, index] == hi) - (estimates.values[:, index] == lo)
-    runaway = np.where(np.isin(estimates.verdicts[:, index], [Verdict.DIVERGING, Verdict.NEAR_BOUND]), np.sign(values - starts), on_limit)
+    runaway = np.where(
+        np.isin(estimates.verdicts[:, index], [Verdict.DIVERGING, Verdict.NEAR_BOUND]),
+        np.sign(values - starts),
+        on_limit,
+    )
     cov = site.bread[:, index[:, :, None], index[:, None, :]]
     flags = estimates.unknown[:, index], site.on_the_support[:, index]
     return _Entries(values, starts, lo, hi, cov, site.bread[:, index], *flags, runaway)

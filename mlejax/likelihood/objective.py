@@ -106,7 +106,9 @@ class Objective(Surface):
         # The guards of a guarded graph are for derivatives in forward mode alone.
         graph = self.graph if self.mode == density.mode else density.graph
         moving = graph.dependents(density.parameters)
-        by_row = graph.dependents(node for node, per_row in zip(density.columns, density.per_row, strict=True) if per_row)
+        by_row = graph.dependents(
+            node for node, per_row in zip(density.columns, density.per_row, strict=True) if per_row
+        )
 
         def total(charge: rounding.Charge, accounts: Any) -> tuple[jax.Array, jax.Array]:
             # With an account for each row, the rows' errors are added up in one pass.
@@ -118,7 +120,9 @@ class Objective(Surface):
 
             def term(output: Node, own: jax.Array, *row: Any) -> jax.Array:
                 part, args = Graph(graph.inputs, (output,)), [*params, *row, *captured]
-                return jnp.asarray(rounding.evaluate(part, args, moving, charge, lambda n: own if n in by_row else once)[0])
+                return jnp.asarray(
+                    rounding.evaluate(part, args, moving, charge, lambda n: own if n in by_row else once)[0]
+                )
 
             sums = self._over_rows(lambda own, *row: term(graph.outputs[0], own, *row), block, for_each_row)
             value, magnitude = (jnp.where(block.rows > 0, each, 0.0) for each in sums)
@@ -133,7 +137,9 @@ class Objective(Surface):
     def _over_rows(self, term: Callable[..., jax.Array], block: Block, own: Any) -> tuple[jax.Array, jax.Array]:
         """The weighted sum of `term(own, *row)` and of its size, where `own` has an entry for each row."""
         if any(self.density.per_row):
-            terms = jax.vmap(term, [0, *(0 if per_row else None for per_row in self.density.per_row)])(own, *block.columns)
+            terms = jax.vmap(term, [0, *(0 if per_row else None for per_row in self.density.per_row)])(
+                own, *block.columns
+            )
         else:
             terms = term(own, *block.columns) * (block.rows if block.weights is None else 1)
         weights = row_weights(block, self.length(block))

@@ -120,7 +120,9 @@ def _through_bodies(node: Node, operands: list[Any], charge: Charge, account: An
         outputs = step(*operands[: whole - carried], *carry, *xs)
         return outputs[:carried], outputs[carried:]
 
-    first = [jnp.asarray(operand, r.dtype) for operand, r in zip(operands[whole - carried : whole], results, strict=False)]
+    first = [
+        jnp.asarray(operand, r.dtype) for operand, r in zip(operands[whole - carried : whole], results, strict=False)
+    ]
     carry, ys = lax.scan(advance, first, operands[whole:], node.params["length"], node.params["reverse"])
     return [*carry, *ys]
 

@@ -63,7 +63,9 @@ class Layout:
         marks = np.zeros(self.schema.elements, bool)
         for piece in self.pieces:
             marks[piece.elements] = piece.transform.logarithmic.any()
-        return [marks[span].reshape(leaf.shape) for leaf, span in zip(self.schema.leaves, self.schema.spans, strict=True)]
+        return [
+            marks[span].reshape(leaf.shape) for leaf, span in zip(self.schema.leaves, self.schema.spans, strict=True)
+        ]
 
     def leaves(self, u: Any, given: Any) -> list[Any]:
         """The parameter arrays at one point. This runs under JAX's transformations."""

@@ -172,7 +172,10 @@ def _message(record: Record, dataset: int) -> str:
     estimates, recipe = record.estimates, record.recipe
     if dataset in record.faults and estimates.ending[dataset] == Ending.INVALID:
         return record.faults[dataset]
-    account, verdicts = Account(*(getattr(estimates, name)[dataset] for name in Account._fields)), estimates.verdicts[dataset]
+    account, verdicts = (
+        Account(*(getattr(estimates, name)[dataset] for name in Account._fields)),
+        estimates.verdicts[dataset],
+    )
     message = describe(account, record.schema.names, recipe.penalty == "lasso")
     message += f" {record.faults[dataset]}" if dataset in record.faults else ""
     if estimates.reached[dataset]:

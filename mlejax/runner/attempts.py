@@ -20,7 +20,7 @@ from mlejax.verdicts.rules import is_accurate
 NEWTON_STEPS = 1000
 SAME_LEVEL = 1e-6
 """Runs whose log-likelihoods are closer than this have found the same."""
-_RETRY_STEPS = 60
+_RETRY_STEPS = 100
 _NEAR = 0.01
 """An optimiser that comes within this much log-likelihood of a maximum is finished by Newton's method."""
 
@@ -100,7 +100,9 @@ def _within_constraints(engine: Engine, starts: np.ndarray, strategy: Strategy, 
         # A run that is still behind after so many steps is given up. One that is ahead goes on in its diagnosis.
         is_retry = np.isfinite(conditions.to_beat) & (strategy.restarts is None) & strategy.is_exact
         budget = np.where(is_retry, min(_RETRY_STEPS, strategy.max_steps), strategy.max_steps)
-        outcome = solve(engine, starts, strategy._replace(max_steps=budget) if is_retry.any() else strategy, conditions.relative)
+        outcome = solve(
+            engine, starts, strategy._replace(max_steps=budget) if is_retry.any() else strategy, conditions.relative
+        )
         return _with_fallbacks(engine, outcome, starts, strategy, conditions)
     # The warm start is for a solve from afar, and all but the first of these begin at the end of the last.
     onward = strategy._replace(rewrite=False)
@@ -126,7 +128,9 @@ def _with_fallbacks(
     failed = result.findings.undefined & (ending >= Ending.OUT_OF_STEPS) & (ending != Ending.ABANDONED)
     if failed.any() and (fallback := engine[failed].guarded()) is not None:
         own = trees.take(conditions, failed)
-        second = _judge(fallback, solve(fallback, starts[failed], strategy, own.relative), starts[failed], strategy, own)
+        second = _judge(
+            fallback, solve(fallback, starts[failed], strategy, own.relative), starts[failed], strategy, own
+        )
         better = (second.findings.ending <= Ending.SPIKE) | ~(second.findings.value < result.findings.value[failed])
         better &= second.findings.ending != Ending.INVALID
         trees.put(result, np.flatnonzero(failed)[better], trees.take(second, better))
@@ -146,7 +150,9 @@ def solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any)
     return engine.run(FirstOrder(strategy.optimiser, engine.tol, starts, observations, strategy.max_steps))
 
 
-def _judge(engine: Engine, outcome: Outcome, starts: np.ndarray, strategy: Strategy, conditions: Conditions) -> Attempts:
+def _judge(
+    engine: Engine, outcome: Outcome, starts: np.ndarray, strategy: Strategy, conditions: Conditions
+) -> Attempts:
     finishing, active, plain = np.zeros(len(starts), int), np.zeros((len(starts), 0), bool), engine.plain()
     unsettled = np.isin(outcome.stop, [Stop.HALTED, Stop.OUT_OF_STEPS])
     outcome.stop[unsettled & (outcome.value < conditions.to_beat)] = Stop.ABANDONED

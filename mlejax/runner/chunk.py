@@ -148,7 +148,9 @@ class Chunk:
         )
         if job.objective.kernel is None:
             return blocks
-        if (len(job.unconfirmed) + 1) * sum(array.nbytes for array in jax.tree.leaves(blocks)) < min(_KEPT_BYTES, job.plan.resident):
+        if (len(job.unconfirmed) + 1) * sum(array.nbytes for array in jax.tree.leaves(blocks)) < min(
+            _KEPT_BYTES, job.plan.resident
+        ):
             job.unconfirmed[key] = blocks
         args = (blocks, job.captured, np.int64(len(index.dataset)))
         function = partial(_prepare_by_tiles, job.objective.prepare)

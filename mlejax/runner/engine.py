@@ -130,7 +130,15 @@ class Engine:
 
         return np.concatenate(self._map_chunks(of_chunk, np.arange(len(points))))
 
-    def maximise(self, points: np.ndarray, max_steps: Any, warm_start: bool = False, bounded: bool = False, anchored: bool = False, **per_run: Any) -> Outcome:
+    def maximise(
+        self,
+        points: np.ndarray,
+        max_steps: Any,
+        warm_start: bool = False,
+        bounded: bool = False,
+        anchored: bool = False,
+        **per_run: Any,
+    ) -> Outcome:
         """Newton's method from a point for each run. See `Newton` for `bounded`. `per_run` goes to `newton.init`."""
         is_own_basis = self.view.basis is None
         settings = newton.Settings(

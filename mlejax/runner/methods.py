@@ -1,5 +1,7 @@
 """Each solver as a compiled pass over a chunk."""
 
+__lazy_modules__ = ["optax"]
+
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, Protocol
@@ -7,6 +9,7 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import lax
 
 from mlejax import trees
@@ -107,8 +110,6 @@ class FirstOrder:
     def __init__(
         self, optimiser: Any, tol: float, points: np.ndarray, observations: np.ndarray, max_steps: int
     ) -> None:
-        import optax
-
         self._optimiser = optax.with_extra_args_support(optimiser)
         self._key = _optimiser_key(self._optimiser)
         self._tol = np.float64(tol)

@@ -16,12 +16,12 @@ from mlejax.verdicts.stretch import Stretch
 _CANDIDATES = 24
 """They cost about as much to evaluate as one run does to solve."""
 _POOL = 64
-_ROUGH_STEPS = 15
+_ROUGH_STEPS = 30
 _ROUGH_TOL = 1e-2
 
 
 class Weakness(NamedTuple):
-    """The coordinates, from the least determined on. Those that are `adrift` had no effect where the first run ended."""
+    """The coordinates, least determined first. Those that are `adrift` had no effect where the first run ended."""
 
     order: np.ndarray
     adrift: np.ndarray
@@ -84,6 +84,8 @@ def _sizes(engine: Engine, rng: np.random.Generator) -> np.ndarray:
         entries = source.take(dataset, datasets.rows(positions.clip(max=datasets.offsets[-1] - 1)))
         entries = entries.reshape(*positions.shape, -1)
         columns = (elements[None, :, :1, None] * entries.shape[3]).astype(int)
-        pairs[:, slots] = np.where(engine.lengths[:, None, None] > 0, np.take_along_axis(entries, columns, 3)[..., 0], np.nan)
+        pairs[:, slots] = np.where(
+            engine.lengths[:, None, None] > 0, np.take_along_axis(entries, columns, 3)[..., 0], np.nan
+        )
     value, gap = pairs[..., 0], np.abs(pairs[..., 0] - pairs[..., 1])
     return np.choose(rng.choice([0, 0, 0, 1, 2, 3, 4], _POOL), [value, gap, gap / 10, 1 / value, 1 / gap])

@@ -64,7 +64,9 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy, suggest: Sugg
             suggested = suggest(starts, pending, numbers)
             points = np.where(np.isfinite(suggested), suggested, points)
         if strategy.is_exact and engine.boxed is None and not guessed and (some := doubtful[pending]).any():
-            points[some] = _scouted(engine[pending[some]], *trees.take((points, own, own_weak), some), strategy.seed, numbers)
+            points[some] = _scouted(
+                engine[pending[some]], *trees.take((points, own, own_weak), some), strategy.seed, numbers
+            )
         rescaled = (np.array(numbers) == 1) & failed[pending, None]
         # The first draw lies close to the first run's end, and would only find a regular maximum again.
         kept = (np.array(numbers) > 1) | ~regular[pending, None]
@@ -74,14 +76,18 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy, suggest: Sugg
         # A troubled run matters only if it beats a known supremum or, where `optima` was asked for, comes within 1.
         ending, value = best.findings.ending[more], best.findings.value[more]
         to_beat = np.where(ending <= Ending.FLAT, value + (SAME_LEVEL if asked is None else -1), -np.inf)
-        to_beat = np.where(ending == Ending.WALL, value + 1, to_beat)
+        to_beat = np.where(ending == Ending.WALL, value - _ON_THE_WAY, to_beat)
         conditions = Conditions(relative, to_beat, more if asked is None else np.arange(len(more)))
         retreats = partial(draws.retreats, engine.layout, points, starts[more])
         runs = trees.concatenate([runs, attempt(engine[more], points, strategy, retreats, conditions)])
         owner = np.concatenate([owner, more])
         chosen, passed_over[troubled] = _choose(runs.findings, owner)
         trees.put(best, troubled, trees.take(runs, chosen))
-        settled = _is_settled(best.findings, runs.findings, owner) if asked is None else best.findings.ending <= Ending.BOUNDARY
+        settled = (
+            _is_settled(best.findings, runs.findings, owner)
+            if asked is None
+            else best.findings.ending <= Ending.BOUNDARY
+        )
         pending = pending[~settled[pending]]
         if not pending.size:
             break
@@ -183,5 +189,12 @@ def _is_settled(best: Findings, runs: Findings, owner: np.ndarray) -> np.ndarray
     many, walled = total > _RETRY_WAVES[0].stop, best.ending == Ending.WALL
     has_verdict = (best.ending < Ending.OUT_OF_STEPS) | walled & many
     # All the runs may well fall onto one plateau, so that takes more of them.
-    unanimous = (dissent == 0) & (support > 1 + (best.ending != Ending.MAXIMUM)) & has_verdict & (many | (best.ending != Ending.FLAT))
-    return np.asarray(unanimous | many & ((support > 2) & (best.ending <= Ending.FINITE_SUPREMUM) | (best.ending == Ending.UNMET)))
+    unanimous = (
+        (dissent == 0)
+        & (support > 1 + (best.ending != Ending.MAXIMUM))
+        & has_verdict
+        & (many | (best.ending != Ending.FLAT))
+    )
+    return np.asarray(
+        unanimous | many & ((support > 2) & (best.ending <= Ending.FINITE_SUPREMUM) | (best.ending == Ending.UNMET))
+    )

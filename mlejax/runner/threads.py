@@ -5,10 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from typing import Any
 
 _QUIET_SECONDS = 2.0
 
@@ -40,7 +37,9 @@ class Session:
         if self._bar is not None:
             self._bar.close()
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item], workers: int) -> list[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], items: Sequence[Item], workers: int
+    ) -> list[Result]:
         if len(items) < 2 or workers < 2:
             return [function(item) for item in items]
         self._pool = self._pool or ThreadPoolExecutor(workers, thread_name_prefix="mlejax")

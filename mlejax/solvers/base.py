@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +10,6 @@ import numpy as np
 EPS = float(np.finfo(np.float64).eps)
 ACCURATE = 3e-7
 """A bound on the rounding error of a log-likelihood that keeps the promised 1e-6, with room for what it leaves out."""
-State = TypeVar("State", bound=Any)
 
 
 class Stop(enum.IntEnum):
@@ -67,7 +66,9 @@ class Outcome(NamedTuple):
         return np.asarray(self.at.value)
 
     @classmethod
-    def without_derivatives(cls, point: np.ndarray, value: np.ndarray, steps: Any, stop: Any, undefined: Any) -> "Outcome":
+    def without_derivatives(
+        cls, point: np.ndarray, value: np.ndarray, steps: Any, stop: Any, undefined: Any
+    ) -> "Outcome":
         count = len(value)
         vector, matrix, (magnitude, error, skew) = np.zeros((count, 0)), np.zeros((count, 0, 0)), np.zeros((3, count))
         at = Evaluation(value, magnitude, vector, matrix, error)
@@ -90,7 +91,7 @@ def resolution(point: Any, curvature: Any) -> Any:
     return (curvature * (EPS * point) ** 2).sum(0)
 
 
-def iterate(
+def iterate[State: Any](
     advance: Callable[[State, np.ndarray], State], state: State, stragglers: int, tick: Callable[[], None]
 ) -> State:
     """Advance until no more than `stragglers` lanes are running.

@@ -28,7 +28,7 @@ def diagonal(matrix: jax.Array) -> jax.Array:
 def invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The inverse of a symmetric matrix, and whether the matrix is positive definite. If not, the inverse is void.
 
-    Batched LAPACK calls are slow on small matrices, and can deadlock in JAX 0.10.
+    Batched LAPACK calls are slow on small matrices.
     """
     size = len(matrix)
     if size > _LARGEST_SWEPT:

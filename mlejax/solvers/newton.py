@@ -6,7 +6,6 @@ proposes the next.
 
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -127,7 +126,6 @@ def outcome(state: State) -> Outcome:
 
 
 def step(state: State, new: Evaluation, settings: Settings) -> State:
-    chex.assert_equal_shape([state.point, new.score, new.information[0]])
     first, running, limits = state.steps < 0, state.stop == Stop.RUNNING, settings.limits
     was_landed, is_landed = bounds.is_landed(state.point, limits), bounds.is_landed(state.trial, limits)
     landing, rescaled = is_landed & ~was_landed, is_landed != was_landed
@@ -193,7 +191,9 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     )
     # A run halts after many steps that gain little, or a few that gain nothing.
     slow = predicted < jnp.maximum(_CRAWL * state.floor, DRIFT_FLOOR) * at.magnitude
-    idle = jnp.where(predicted <= tol, state.idle + jnp.where(state.floor > 0, 10, 5), jnp.where(slow, state.idle + 1, 0))
+    idle = jnp.where(
+        predicted <= tol, state.idle + jnp.where(state.floor > 0, 10, 5), jnp.where(slow, state.idle + 1, 0)
+    )
     tries_to_land = (bounds.is_landed(trial, limits) & ~landed).any(0)
     drifting = accepted & state.is_newton & ~steady & (state.predicted < state.floor * jnp.maximum(at.magnitude, 1))
     drifting &= (predicted > 0.1 * state.predicted) & ~tries_to_land & ~rescaled.any(0)
@@ -204,7 +204,9 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     is_local = comparable & (state.predicted > 1e-9) & (state.predicted < 0.1)
     skew = jnp.where(is_local, jnp.maximum(state.skew, change / jnp.sqrt(2 * state.predicted)), state.skew)
     # On the natural scale, a variance changes by a multiple of the standard error of the logarithm.
-    skew = jnp.where(certified, jnp.maximum(skew, 2.5 * jnp.sqrt((variances * (moving & settings.logarithmic)).max(0))), skew)
+    skew = jnp.where(
+        certified, jnp.maximum(skew, 2.5 * jnp.sqrt((variances * (moving & settings.logarithmic)).max(0))), skew
+    )
     advanced = state._replace(
         point=point,
         at=whole,

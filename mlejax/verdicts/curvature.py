@@ -90,13 +90,19 @@ def _refine(runs: Runs, points: np.ndarray, rough: Curvature) -> Curvature:
     flat = weak & (np.abs(curvature) * EPS < _FLAT)
     run, direction = np.nonzero(weak & ~flat)
     if run.size:
-        tested = (array[run, ..., direction] for array in (basis, curvature, slope))
+        tested = basis[run, :, direction], curvature[run, direction], slope[run, direction]
         flat[run, direction] = ~bends_the_score(runs[run], points[run], *tested, 0.25)
     return Curvature(rough.scale, basis, curvature, slope, flat, rough.refined)
 
 
 def bends_the_score(
-    runs: Runs, points: np.ndarray, direction: np.ndarray, curvature: np.ndarray, slope: np.ndarray, share: float, reach: float = 0.0
+    runs: Runs,
+    points: np.ndarray,
+    direction: np.ndarray,
+    curvature: np.ndarray,
+    slope: np.ndarray,
+    share: float,
+    reach: float = 0.0,
 ) -> np.ndarray:
     """Whether a step in each direction changes the score as its curvature predicts, to within `share`. Noise does not.
 
@@ -104,7 +110,10 @@ def bends_the_score(
     """
     steps = _TEST_STEPS / np.sqrt(np.abs(curvature))[:, None]
     trials = points[:, None] + steps[:, :, None] * direction[:, None]
-    change = np.where(direction[:, None] != 0, evaluate_around(runs, trials).score * direction[:, None], 0.0).sum(2) - slope[:, None]
+    change = (
+        np.where(direction[:, None] != 0, evaluate_around(runs, trials).score * direction[:, None], 0.0).sum(2)
+        - slope[:, None]
+    )
     long_enough = np.abs(steps * curvature[:, None]) > reach * np.abs(slope)[:, None]
     return np.asarray((long_enough & (np.abs(change / (steps * curvature[:, None]) + 1) < share)).any(1))
 

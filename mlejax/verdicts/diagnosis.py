@@ -9,7 +9,17 @@ from mlejax.status import Ending
 from mlejax.verdicts import rules
 from mlejax.verdicts.edges import is_at_an_edge, judge_edges
 from mlejax.verdicts.examination import examine, slack_bounds
-from mlejax.verdicts.findings import Findings, Runs, as_solved, is_open, judged, on_their_limits
+from mlejax.verdicts.findings import (
+    Findings,
+    Runs,
+    as_solved,
+    elements_moved_by,
+    is_open,
+    judged,
+    on_their_limits,
+    withdraw,
+)
+from mlejax.verdicts.walks import SQUARE_OVERFLOWS
 
 _LEAST_STEPS = 100
 """Zigzagging along a kink can use up any number of steps, but a smaller budget is the user's wish to stop."""
@@ -57,5 +67,13 @@ def diagnose(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) -
         trees.put(findings, troubled, examine(runs[troubled], *trees.take((outcome, starts), troubled), max_steps))
         findings.ending[is_open(findings) & (outcome.stop == Stop.OUT_OF_STEPS)] = Ending.OUT_OF_STEPS
         if runs.can_smooth:
-            try_smoothing(np.union1d(troubled[is_open(findings)[troubled]], against_edges(findings.ending == Ending.WALL)))
+            try_smoothing(
+                np.union1d(troubled[is_open(findings)[troubled]], against_edges(findings.ending == Ending.WALL))
+            )
+    # The variance of an estimate below 1e-154, or above its inverse, is no float.
+    extreme = runs.layout.logarithmic & (np.abs(findings.point) > SQUARE_OVERFLOWS)
+    if (extreme := extreme & ~is_landed(findings.point, runs.layout.limits)).any():
+        walled = (elements_moved_by(runs, findings.point, extreme) & ~findings.unknown).any(1)
+        findings.ending[walled := walled & (findings.ending <= Ending.FLAT)] = Ending.WALL
+        withdraw(findings, walled)
     return findings

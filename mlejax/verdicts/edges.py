@@ -28,9 +28,7 @@ def is_at_an_edge(runs: Runs, points: np.ndarray) -> np.ndarray:
     return ~np.isfinite(runs.values(points + 1e-7 * uphill))
 
 
-def judge_edges(
-    runs: Runs, found: Findings, starts: np.ndarray, diagnose: Diagnose
-) -> Findings:
+def judge_edges(runs: Runs, found: Findings, starts: np.ndarray, diagnose: Diagnose) -> Findings:
     """Runs that smoothing does not solve keep the findings that they came with."""
     pending = np.arange(len(starts))
     for powers in _SCHEDULES:

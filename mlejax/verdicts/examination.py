@@ -38,7 +38,7 @@ _FEW_STEPS = 20
 class Marks(NamedTuple):
     """What the walks have shown of each element. `pinned` ones have no standard error of their own at a limit.
 
-    `level` ones have a profile that is level near the best point and falls further out, on both sides.
+    `level` ones have no effect of their own near the best point and falls further out, on both sides.
     """
 
     to_bound: np.ndarray
@@ -79,10 +79,22 @@ class Examination(NamedTuple):
 def examine(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) -> Findings:
     count, size = starts.shape
     shape = (count, runs.layout.schema.elements)
-    marks = Marks(*np.zeros((5, *shape), bool), np.zeros(shape))
+    marks = Marks._make([*np.zeros((5, *shape), bool), np.zeros(shape)])
     curvature = np.abs(runs.evaluate(starts).information.diagonal(0, 1, 2))
     course, heading = np.zeros((2, count, size), int)
-    state = Examination(outcome, starts, curvature, course, heading, course > 0, marks, outcome.steps, 0 * outcome.steps, outcome.steps < -1, outcome.undefined)
+    state = Examination(
+        outcome,
+        starts,
+        curvature,
+        course,
+        heading,
+        course > 0,
+        marks,
+        outcome.steps,
+        0 * outcome.steps,
+        outcome.steps < -1,
+        outcome.undefined,
+    )
     state, going = trees.take(state, np.arange(count)), np.arange(count)
     for _ in range(10 + 6 * min(size, 10)):
         part = trees.take(state, going)
@@ -114,9 +126,13 @@ def _advance(runs: Runs, state: Examination, max_steps: int) -> np.ndarray:
     irregular = ~over & (solved.stop != Stop.CERTIFIED) & free.any(1)
     # Far out on a plateau, rounding can make a score exactly 0. The others may be as loose and yet follow a held one.
     hold = free & (solved.covariance.diagonal(0, 1, 2) > (_ADRIFT * stretch.unit(solved.point)) ** 2)
-    hold &= (~over & ~(state.course == Course.PENDING).any(1))[:, None] & ~layout.coordinates_behind(state.marks.to_bound | state.marks.to_infinity)
+    hold &= (~over & ~(state.course == Course.PENDING).any(1))[:, None] & ~layout.coordinates_behind(
+        state.marks.to_bound | state.marks.to_infinity
+    )
     if irregular.any():
-        hold[irregular] = evidence.loosest(*trees.take((solved.at.information, free, stretch.unit(solved.point)), irregular))
+        hold[irregular] = evidence.loosest(
+            *trees.take((solved.at.information, free, stretch.unit(solved.point)), irregular)
+        )
     slack = slack_bounds(runs, solved, state.starts) & ~state.held & (~over & ~irregular)[:, None]
     solved.point[slack] = layout.off_bounds(solved.point, state.starts, _INSIDE)[slack]
     state.course[hold | slack] = Course.PENDING
@@ -150,9 +166,13 @@ def _judge_one(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
     state.steps[:] += forward.steps
     state.undefined[:] |= forward.undefined | backward.undefined
 
-    sides = (np.where(each.curable & (each.side == Side.GRADUAL), Side.ABRUPT, each.side) for each in (forward, backward))
+    ahead_ends, behind_ends = (
+        np.where(each.curable & (each.side == Side.GRADUAL), Side.ABRUPT, each.side) for each in (forward, backward)
+    )
     rose, was_level = forward.rose | backward.rose, forward.was_level | backward.was_level
-    course = rules.course(*sides, rose, forward.curable | backward.curable)
+    own_curvature = np.abs(base.at.information.diagonal(0, 1, 2) * direction) * stretch.unit(base.point) ** 2
+    was_level &= own_curvature.sum(1) < ACCURATE
+    course = rules.course(ahead_ends, behind_ends, rose, forward.curable | backward.curable)
     turned = both & (backward.rose | (forward.side != Side.OPEN) & (backward.side == Side.OPEN))
     ahead = trees.take(forward, np.arange(len(held)))
     trees.put(ahead, turned, trees.take(backward, turned))
@@ -163,14 +183,20 @@ def _judge_one(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
         partly = together & (course == Course.LIMIT) & involved.any(1)
         direction[partly] *= involved[partly]
         for each in (ahead.inner, ahead.outer):
-            each.tangent[partly] = spot(each.solved, stretch, np.where(turned[:, None], -direction, direction))[0].tangent[partly]
+            each.tangent[partly] = spot(each.solved, stretch, np.where(turned[:, None], -direction, direction))[
+                0
+            ].tangent[partly]
         in_vain = together & ~state.apart & (course != Course.LIMIT)
         course[in_vain & (course != Course.FREE)], walked = Course.PENDING, direction != 0
         state.apart[in_vain] = True
 
     # What was judged at one place may not hold at the next, nor once another parameter has reached its bound.
     landed = (is_landed(best.point, layout.limits) != is_landed(base.point, layout.limits)).any(1)
-    afresh = (course == Course.FREE) | rose & landed | (best.value > base.value + _ANOTHER_BASIN) & (state.course > Course.PENDING).any(1)
+    afresh = (
+        (course == Course.FREE)
+        | rose & landed
+        | (best.value > base.value + _ANOTHER_BASIN) & (state.course > Course.PENDING).any(1)
+    )
     afresh &= course != Course.WALL
     moving_before = (state.marks.to_bound | state.marks.to_infinity).sum(1)
     _mark(runs, state.marks, course, ahead, forward.followers | backward.followers, was_level)
@@ -181,7 +207,11 @@ def _judge_one(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
         marks[afresh] = 0
     state.releases[afresh] += 1
     trees.put(base, rose, trees.take(best, rose))
-    alone = ((state.marks.to_bound | state.marks.to_infinity).sum(1) == moving_before + 1) & (course == Course.LIMIT) & ~afresh
+    alone = (
+        ((state.marks.to_bound | state.marks.to_infinity).sum(1) == moving_before + 1)
+        & (course == Course.LIMIT)
+        & ~afresh
+    )
     bound = walked & alone[:, None] & ((layout.limits == 2) | (layout.limits == 1) & (state.heading < 0))
     if (some := bound.any(1)).any():
         trees.put(base, some, _reach_bound(runs[some], *trees.take((base, held, bound * state.heading), some)))
@@ -190,12 +220,14 @@ def _judge_one(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
 
 
 def _reach_bound(runs: Runs, solved: Outcome, held: np.ndarray, heading: np.ndarray) -> Outcome:
-    """Put a coordinate that tends to its bound by itself on it, or else far closer, so that what it cuts off is flat."""
+    """Put a coordinate that tends to its bound alone on it, or far closer, so that what it cuts off is flat."""
     going = np.arange(len(held))
     for target in (heading * ON_BOUND, solved.point + heading * _INSIDE / 2):
         trial = runs[going].climb(np.where(heading != 0, target, solved.point)[going], _FEW_STEPS, free=~held[going])
         before = trees.take(solved.at, going)
-        kept = (trial.stop == Stop.CERTIFIED) & (np.abs(trial.value - before.value - ACCURATE) < ACCURATE + before.error + 1e-9)
+        kept = (trial.stop == Stop.CERTIFIED) & (
+            np.abs(trial.value - before.value - ACCURATE) < ACCURATE + before.error + 1e-9
+        )
         kept &= rules.is_accurate(trial.at.error, trial.at.magnitude)
         trees.put(solved, going[kept], trees.take(trial, kept))
         if not (going := going[~kept]).size:
@@ -220,7 +252,9 @@ def _next_direction(runs: Runs, state: Examination, stretch: Stretch) -> np.ndar
     return np.where(on_a_ray[:, None], ray * np.where(solved.point > 0, 1, -1), direction)
 
 
-def _mark(runs: Runs, marks: Marks, course: np.ndarray, ahead: Walk, followers: np.ndarray, was_level: np.ndarray) -> None:
+def _mark(
+    runs: Runs, marks: Marks, course: np.ndarray, ahead: Walk, followers: np.ndarray, was_level: np.ndarray
+) -> None:
     """Name the elements that go with a walked coordinate, from how they move at the last two points of its walk."""
     layout, given, outer = runs.layout, runs.given, ahead.outer
     (early_rates, early_errors), (rates, errors) = motion(runs, ahead.inner), motion(runs, outer)
@@ -258,7 +292,9 @@ def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
         polished, flats = polish(runs[doubtful], *args, max_steps)
         state.steps[doubtful] += polished.steps
         # What is level to the last digit, and shows no curvature that can be trusted, is flat.
-        flat = (polished.stop != Stop.CERTIFIED) & (stationary & ~(weak & ~runs.layout.coordinates_behind(marks.level)).any(1))[doubtful]
+        flat = (polished.stop != Stop.CERTIFIED) & (
+            stationary & ~(weak & ~runs.layout.coordinates_behind(marks.level)).any(1)
+        )[doubtful]
         trees.put(polished, flat, trees.take(solved, np.flatnonzero(doubtful)[flat]))
         trees.put(solved, doubtful, polished)
         marks.flat[doubtful] |= (flats != 0) | marks.level[doubtful] & flat[:, None]
@@ -266,8 +302,12 @@ def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
         stationary[doubtful] = flat | (polished.stop == Stop.CERTIFIED)
 
     # What a limit leaves with no information to speak of is not identified, though it has a maximum on the way there.
-    adrift = solved.solved_for & (solved.covariance.diagonal(0, 1, 2) > (_ADRIFT * state.stretch(runs.layout).unit(solved.point)) ** 2)
-    marks.flat[:] |= elements_moved_by(runs, solved.point, adrift & (state.course == Course.LIMIT).any(1, keepdims=True))
+    adrift = solved.solved_for & (
+        solved.covariance.diagonal(0, 1, 2) > (_ADRIFT * state.stretch(runs.layout).unit(solved.point)) ** 2
+    )
+    marks.flat[:] |= elements_moved_by(
+        runs, solved.point, adrift & (state.course == Course.LIMIT).any(1, keepdims=True)
+    )
 
     found = as_solved(runs, solved)._replace(steps=state.steps, undefined=state.undefined, ridge=marks.ridge)
     landed = on_their_limits(runs, solved.point)
@@ -290,7 +330,7 @@ def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
 
 
 def _can_snap(runs: Runs, solved: Outcome, to_bound: np.ndarray) -> np.ndarray:
-    """Whether the elements that tend to their limits can be put on them: it must not matter how fast each gets there."""
+    """Whether the elements that tend to their limits can be put on them: how fast each gets there must not count."""
     result = np.zeros(len(to_bound), bool)
     if (some := to_bound.any(1)).any():
         layout, given, point = runs.layout, runs.given[some], solved.point[some]

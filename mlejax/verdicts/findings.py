@@ -84,15 +84,19 @@ def as_solved(runs: Runs, outcome: Outcome) -> Findings:
     )
 
 
-def judged(found: Findings, magnitude: np.ndarray, stationary: Any = True, walled: Any = False, **marks: Any) -> Findings:
-    """The findings with the verdicts of the rules. `marks` are the fields of `Evidence` that are true of any element."""
+def judged(
+    found: Findings, magnitude: np.ndarray, stationary: Any = True, walled: Any = False, **marks: Any
+) -> Findings:
+    """The findings with the verdicts of the rules. `marks` are the fields of `Evidence` that hold for any element."""
     none, each = np.zeros(found.verdicts.shape, bool), np.ones(len(magnitude), bool)
     by_element = dict.fromkeys(rules.Evidence._fields[:-4], none) | marks
     seen = rules.Evidence(
         **by_element, stationary=each & stationary, walled=each & walled, error=found.error, magnitude=magnitude
     )
     ending, verdicts = rules.ending(seen), rules.verdicts(seen)
-    result = found._replace(ending=ending, verdicts=verdicts, unknown=verdicts != Verdict.INTERIOR, on_limit=seen.on_limit)
+    result = found._replace(
+        ending=ending, verdicts=verdicts, unknown=verdicts != Verdict.INTERIOR, on_limit=seen.on_limit
+    )
     withdraw(result, ending > Ending.SPIKE)
     return result
 

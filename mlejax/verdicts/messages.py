@@ -18,7 +18,7 @@ _OPENINGS = {
     Ending.FINITE_SUPREMUM: "{Best} runs to a limit at infinity. The log-likelihood reported is that of the limit.",
     Ending.FLAT: "{Best} is not a single point.",
     Ending.UNBOUNDED: "{Best} grows without limit.",
-    Ending.SPIKE: "{Best} grows without limit, as a density does when it narrows onto one value or its edge reaches one.",
+    Ending.SPIKE: "{Best} grows without limit, as when a density narrows onto one value or its edge reaches one.",
     Ending.OUT_OF_STEPS: "Not converged after {steps}{among}. Raise max_steps=, or try a better start= or method=.",
     Ending.STALLED: (
         "Stalled after {steps}{among}, at a point that is not a maximum. Run model.check(data) to look for jumps or "
@@ -76,7 +76,9 @@ def describe(fit: Account, names: Sequence[str], lasso: bool) -> str:
     among = f", as {best}" if fit.starts > 1 else ""
     sentences = [_OPENINGS[ending].format(steps=steps, among=among, Best=best.capitalize())]
     if ending == Ending.MAXIMUM and (lasso or (verdicts == Verdict.KINK).any()):
-        reason = "the optimality conditions of the lasso hold" if lasso else "the log-likelihood falls in every direction"
+        reason = (
+            "the optimality conditions of the lasso hold" if lasso else "the log-likelihood falls in every direction"
+        )
         sentences = [f"Converged in {steps}{among}: {reason}."]
     verdicts = np.where(lasso & (verdicts == Verdict.KINK), Verdict.INTERIOR, verdicts)
     cut_off = np.isin(verdicts, [Verdict.AT_BOUND, Verdict.DIVERGING]).any()
@@ -87,7 +89,9 @@ def describe(fit: Account, names: Sequence[str], lasso: bool) -> str:
     }
     for verdict, template in _VERDICTS.items():
         if involved := [names[i] for i in np.flatnonzero(verdicts == verdict).tolist()]:
-            sentences.append(template.format(names=listing(involved), is_="is" if len(involved) == 1 else "are", **advice))
+            sentences.append(
+                template.format(names=listing(involved), is_="is" if len(involved) == 1 else "are", **advice)
+            )
     if ending in (Ending.MAXIMUM, Ending.BOUNDARY, Ending.FLAT) and fit.rounding > _PROMISED:
         sentences.append(f"The rounding error of the log-likelihood is at most {fit.rounding:.1g}.")
     return " ".join(sentences)

@@ -75,7 +75,7 @@ def _climb_all(runs: Runs, solved: Outcome, free: np.ndarray, max_steps: int) ->
         done &= (~inside | (at.score**2 < 1e3 * tol[:, None] * np.abs(at.information.diagonal(0, 1, 2)))).all(1)
         run, direction = np.nonzero(done[:, None] & ~shape.flat & shape.basis.any(1))
         if run.size:
-            tested = (array[run, ..., direction] for array in (shape.basis, shape.curvature, shape.slope))
+            tested = shape.basis[run, :, direction], shape.curvature[run, direction], shape.slope[run, direction]
             done[run[~bends_the_score(some[run], point[run], *tested, _RIGHT_CURVATURE, _REACH)]] = False
         solved.covariance[going], solved.solved_for[going] = shape.root @ shape.root.mT, inside
         solved.stop[going[done]] = Stop.CERTIFIED
@@ -84,7 +84,9 @@ def _climb_all(runs: Runs, solved: Outcome, free: np.ndarray, max_steps: int) ->
             break
         # A ridge that is too narrow to follow in the usual basis is round in this one.
         going, basis = going[narrow], shape.root[narrow]
-        climbed = some[narrow].rotated(point[narrow], basis).climb(0 * point[narrow], max_steps, free=basis.any(1), floor=0.0)
+        climbed = (
+            some[narrow].rotated(point[narrow], basis).climb(0 * point[narrow], max_steps, free=basis.any(1), floor=0.0)
+        )
         solved.point[going] += (basis @ climbed.point[:, :, None])[:, :, 0]
         solved.steps[going] += np.maximum(climbed.steps, 0)
         trees.put(solved.at, going, runs[going].evaluate(solved.point[going])._replace(error=climbed.at.error))
@@ -92,14 +94,17 @@ def _climb_all(runs: Runs, solved: Outcome, free: np.ndarray, max_steps: int) ->
 
 
 def _climb_the_profile(runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, stretch: Stretch) -> np.ndarray:
-    """Newton's method on the profile of a lone weak coordinate, which has none of the valley's bend. Gives the steps."""
+    """Newton's method on the profile of a lone weak coordinate, which is free of any bend. Gives the steps."""
     steps, going = np.zeros(len(free), int), np.flatnonzero((weak.sum(1) == 1) & (solved.stop == Stop.CERTIFIED))
     for _ in range(_PROFILE_STEPS):
         if not going.size:
             break
         some, here, axis = runs[going], trees.take(solved, going), 1 * weak[going]
         # One step past the tolerance, since the profile's curvature is far more sensitive than its value.
-        last = evidence.conditional(here.covariance, here.solved_for) @ np.where(here.solved_for, here.at.score, 0.0)[:, :, None]
+        last = (
+            evidence.conditional(here.covariance, here.solved_for)
+            @ np.where(here.solved_for, here.at.score, 0.0)[:, :, None]
+        )
         point = here.point + np.where(is_landed(here.point, runs.layout.limits), 0.0, last[:, :, 0])
         here = here._replace(point=point, at=some.evaluate(point)._replace(error=here.at.error))
         trees.put(solved, going, here)
@@ -109,7 +114,10 @@ def _climb_the_profile(runs: Runs, solved: Outcome, free: np.ndarray, weak: np.n
         length = np.where(curvature > 0, np.minimum(np.abs(at.slope) / curvature, 1.0), 0.0)
         if not (far := length > np.minimum(1e-4, np.sqrt(runs.tol / curvature))).any():
             break
-        going, args = going[far], trees.take((spot(here, scale, direction)[0], direction, length, scale, ~free[going]), far)
+        going, args = (
+            going[far],
+            trees.take((spot(here, scale, direction)[0], direction, length, scale, ~free[going]), far),
+        )
         there = stride(runs[going], *args)
         steps[going] += np.maximum(there.steps, 0)
         kept = (there.stop == Stop.CERTIFIED) & (there.value > here.value[far] - tolerance(runs.tol, there.at.error))

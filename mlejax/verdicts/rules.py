@@ -89,7 +89,7 @@ def ending(evidence: Evidence) -> Any:
     found = verdicts(evidence)
 
     def has(*kinds: Verdict) -> Any:
-        return sum(found == int(kind) for kind in kinds).any(-1)  # type: ignore[attr-defined]
+        return (found[..., None] == found.__array_namespace__().asarray([int(kind) for kind in kinds])).any((-2, -1))
 
     allowed = _first([(has(Verdict.DIVERGING, Verdict.NEAR_BOUND), MOST_ERROR_AT_A_LIMIT)], ACCURATE)
     table = [

@@ -31,7 +31,11 @@ def explosions(runs: Runs, solved: Outcome, stretch: Stretch) -> np.ndarray:
     at_the_end = ~rules.is_accurate(at.error, at.magnitude) | (np.abs(position) > _END_OF_FLOATS).any(1)
     if (some := at_the_end & (np.abs(travelled) > _FAR).any(1) & ~result.any(1)).any():
         # The derivatives are not to be trusted out here, so they only choose the coordinate, and the values decide.
-        promise = np.abs(travelled) * np.clip(np.nan_to_num(slope * np.sign(travelled)), 0.1, 1.0) * (np.abs(travelled) > _FAR)
+        promise = (
+            np.abs(travelled)
+            * np.clip(np.nan_to_num(slope * np.sign(travelled)), 0.1, 1.0)
+            * (np.abs(travelled) > _FAR)
+        )
         back = -np.sign(travelled) * (np.arange(runs.layout.size) == promise.argmax(1)[:, None])
         distance = np.abs(travelled * back).sum(1)
         grows = _keeps_growing(runs[some], *trees.take((solved, stretch, back, distance), some))
@@ -60,7 +64,9 @@ def step_back(runs: Runs, solved: Outcome, held: np.ndarray, starts: np.ndarray)
     rest = runs.climb(point, _STEPS, free=~held, max_error=ACCURATE)
     pinned = rest.covariance.diagonal(0, 1, 2) < 1e-16 * np.where(runs.layout.logarithmic, 1.0, rest.point**2 + 1e-30)
     if (again := (rest.stop != Stop.CERTIFIED) & pinned.any(1)).any():
-        trees.put(rest, again, runs[again].climb(point[again], _STEPS, free=~(held | pinned)[again], max_error=ACCURATE))
+        trees.put(
+            rest, again, runs[again].climb(point[again], _STEPS, free=~(held | pinned)[again], max_error=ACCURATE)
+        )
     failed = rest.stop == Stop.NOT_FINITE
     trees.put(rest, failed, trees.take(solved, failed))
     return rest, pinned

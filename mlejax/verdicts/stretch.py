@@ -39,7 +39,9 @@ class Stretch(NamedTuple):
         # The round trip would lose the digits of a small move.
         return np.where(np.isnan(self.linear) | (np.abs(by) < 1e-6), points + by * self.unit(points), far)
 
-    def derivatives(self, points: np.ndarray, slope: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def derivatives(
+        self, points: np.ndarray, slope: np.ndarray, curvature: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """A slope and a curvature in the coordinates, as those in the positions."""
         unit = self.unit(points)
         return slope * unit, curvature * unit * unit - np.where(np.isnan(self.linear), 0.0, slope * points)

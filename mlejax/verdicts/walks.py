@@ -26,12 +26,14 @@ _FIRST_FALL = 1e-4
 _GENTLE = 1e-3
 """A fall of less than this is close enough to its start to show what kind it is, and hides no rise before it."""
 _STEEPEST_LIMIT = 100
-"""Beside a limit, a fall grows by a few times its own size in a unit: 20 for a normal tail. After a plateau, by far more."""
+"""Beside a limit, a fall grows by a few times its size in a unit, or 20 in a normal tail. After a plateau, far more."""
 _NEAR_ENOUGH = 1e-6
 """A slope, for each unit, that leaves less to gain than is promised of any log-likelihood."""
 _FAR_OUT = 40.0
-_SQUARE_OVERFLOWS = 350.0
+SQUARE_OVERFLOWS = 350.0
 """From here on, a derivative that is 0 may have underflowed."""
+_PINNING = 20.0
+"""From here on, what a limit pins is near its last digits, and a walk goes no further than it must."""
 _BEYOND = 12.0
 """A profile that is level to this many units past the start, and past 1, is taken to stay so."""
 _FURTHEST = np.array([700.0, 700.0, 34.0])
@@ -69,7 +71,9 @@ class Walk(NamedTuple):
 
 def spot(solved: Outcome, stretch: Stretch, direction: np.ndarray) -> tuple[Spot, np.ndarray]:
     """Also gives the curvature along `direction`, which is 1 or -1 for the coordinates that are walked."""
-    at = evidence.profile(solved.at.score, solved.at.information, evidence.conditional(solved.covariance, solved.solved_for))
+    at = evidence.profile(
+        solved.at.score, solved.at.information, evidence.conditional(solved.covariance, solved.solved_for)
+    )
     slopes, curvatures = stretch.derivatives(solved.point, at.slope, at.curvature)
     tangent = (at.tangents @ (direction * stretch.unit(solved.point))[:, :, None])[:, :, 0]
     return Spot(solved, slopes, (slopes * direction).sum(1), tangent), (curvatures * np.abs(direction)).sum(1)
@@ -93,17 +97,33 @@ def follows(runs: Runs, at: Spot) -> np.ndarray:
     return np.asarray(np.abs(rates) > np.minimum(0.01 * errors, 0.1 * sizes))
 
 
-def walk(runs: Runs, base: Outcome, held: np.ndarray, direction: np.ndarray, stretch: Stretch, limits: np.ndarray) -> Walk:
+def walk(
+    runs: Runs, base: Outcome, held: np.ndarray, direction: np.ndarray, stretch: Stretch, limits: np.ndarray
+) -> Walk:
     """`limits` is 1 or -1 for the held coordinates that are known to run to a limit, and 0 for the others."""
     count, layout = len(held), runs.layout
     first, curvature = spot(base, stretch, direction)
     no, every = np.zeros(count, bool), np.arange(count)
     best, inner, outer = (trees.take(first, every) for _ in range(3))
-    result = Walk(np.full(count, Side.WALL), best, inner, outer, *np.zeros((3, count), bool), held & False, follows(runs, first), 0 * every, ~~no)
+    result = Walk(
+        np.full(count, Side.WALL),
+        best,
+        inner,
+        outer,
+        rose=no.copy(),
+        was_level=no.copy(),
+        curable=no.copy(),
+        involved=np.zeros_like(held),
+        followers=follows(runs, first),
+        steps=np.zeros(count, int),
+        undefined=no.copy(),
+    )
     wanted = np.maximum(_FIRST_FALL, 100 * rules.level(runs.tol, base.at.error))
     step = np.where(curvature > 0, np.minimum(np.sqrt(2 * wanted / curvature), 1.0), 1.0)
-    (setbacks, losses), bracketed, distance = np.zeros((2, count), int), ~~no, np.zeros(count)
-    horizon = np.maximum(direction * stretch.position(stretch.start), stretch.position(1.0 * ~layout.logarithmic)) + _BEYOND
+    (setbacks, losses), bracketed, distance = np.zeros((2, count), int), no.copy(), np.zeros(count)
+    horizon = (
+        np.maximum(direction * stretch.position(stretch.start), stretch.position(1.0 * ~layout.logarithmic)) + _BEYOND
+    )
 
     # What the limits that are already known have still to give is not this walk's to claim.
     unclaimed = 2 * np.abs(first.slopes * limits).sum(1)
@@ -122,7 +142,9 @@ def walk(runs: Runs, base: Outcome, held: np.ndarray, direction: np.ndarray, str
         gain, error = solved.value - top.solved.value, solved.at.error
         level = rules.level(runs.tol, error + top.solved.at.error) + unclaimed[going]
         allowed = np.maximum(rules.MOST_ERROR_AT_A_LIMIT, 2 * base.at.error[going])
-        lost = (solved.stop == Stop.NOT_FINITE) | ((along != 0) & ~np.isfinite(solved.at.score + solved.at.information.diagonal(0, 1, 2))).any(1)
+        lost = (solved.stop == Stop.NOT_FINITE) | (
+            (along != 0) & ~np.isfinite(solved.at.score + solved.at.information.diagonal(0, 1, 2))
+        ).any(1)
         lost |= ~(error <= allowed + 1e-12 * np.abs(gain)) | (room <= 0)
         # What a limit pins ever more tightly is beyond the solver at last. A little short of there is near enough.
         tired = result.rose[going] & (here.solved.stop == Stop.CERTIFIED) & (solved.stop != Stop.CERTIFIED)
@@ -150,20 +172,35 @@ def walk(runs: Runs, base: Outcome, held: np.ndarray, direction: np.ndarray, str
 
         rose, gentle = result.rose[going], falls & (there.slope < 0) & (-gain < np.maximum(_GENTLE, 1000 * level))
         if (suspect := gentle & ((there.slopes * limits[going]).max(1) > -gain / 20)).any():
-            args = trees.take((solved, held[going], limits[going], scale, top.solved.value + gain / 50 - 2 * error), suspect)
+            args = trees.take(
+                (solved, held[going], limits[going], scale, top.solved.value + gain / 50 - 2 * error), suspect
+            )
             result.curable[going[suspect]] = _recovers(some[suspect], *args)
         result.involved[going[falls]] = ((along != 0) & (np.abs(there.slopes) > level[:, None] / 100))[falls]
         spent = np.abs(outer.slope[going]) * reach < rules.LEFT_AT_A_LIMIT + 10 * outer.solved.at.error[going]
-        spent &= position < _SQUARE_OVERFLOWS
-        past = np.where(along != 0, along * scale.position(solved.point) >= horizon[going], True).all(1) & (distance[going] >= 3)
-        at_the_end = (setbacks[going] >= _MOST_SETBACKS) | (room <= 0) | bracketed[going] & (length < 1e-4 * distance[going])
+        spent &= position < SQUARE_OVERFLOWS
+        past = np.where(along != 0, along * scale.position(solved.point) >= horizon[going], True).all(1) & (
+            distance[going] >= 3
+        )
+        at_the_end = (
+            (setbacks[going] >= _MOST_SETBACKS) | (room <= 0) | bracketed[going] & (length < 1e-4 * distance[going])
+        )
         endings = {
             Side.PEAK: rose & turned & ~lost,
             Side.OPEN: is_level & ~turned & (rose & (length >= 0.5) | past & ~bracketed[going])
             | tired
-            | spent & ((lost & ((distance[going] >= 3) | (error > allowed)) | (losses[going] >= 3)) & (2 * losses[going] > setbacks[going]) | (room <= 0) | rose & at_the_end),
+            | rises & (np.abs(there.slope) < 10 * level) & (np.abs(here.slope) < _NEAR_ENOUGH) & (position > _PINNING)
+            | spent
+            & (
+                (lost & ((distance[going] >= 3) | (error > allowed)) | (losses[going] >= 3))
+                & (2 * losses[going] > setbacks[going])
+                | (room <= 0)
+                | rose & at_the_end
+            ),
             Side.GRADUAL: gentle & (there.slope > _STEEPEST_LIMIT * gain),
-            Side.WALL: at_the_end & ((2 * losses[going] > setbacks[going]) | rose) & ((outer.slope[going] > 0) | (position >= _SQUARE_OVERFLOWS)),
+            Side.WALL: at_the_end
+            & ((2 * losses[going] > setbacks[going]) | rose)
+            & ((outer.slope[going] > 0) | (position >= SQUARE_OVERFLOWS)),
             Side.ABRUPT: gentle | at_the_end,
         }
         side = np.select(list(endings.values()), list(endings), -1)
@@ -173,7 +210,9 @@ def walk(runs: Runs, base: Outcome, held: np.ndarray, direction: np.ndarray, str
     return result
 
 
-def _recovers(runs: Runs, solved: Outcome, held: np.ndarray, limits: np.ndarray, stretch: Stretch, goal: np.ndarray) -> np.ndarray:
+def _recovers(
+    runs: Runs, solved: Outcome, held: np.ndarray, limits: np.ndarray, stretch: Stretch, goal: np.ndarray
+) -> np.ndarray:
     """Whether the value tends to `goal` as the coordinates that run to limits are taken further, in two long steps."""
     shortfalls = []
     for _ in range(2):
@@ -182,7 +221,9 @@ def _recovers(runs: Runs, solved: Outcome, held: np.ndarray, limits: np.ndarray,
     return np.asarray((np.fmin(*shortfalls) <= 0) | (shortfalls[1] < 0.7 * shortfalls[0]))
 
 
-def stride(runs: Runs, here: Spot, direction: np.ndarray, length: np.ndarray, stretch: Stretch, held: np.ndarray) -> Outcome:
+def stride(
+    runs: Runs, here: Spot, direction: np.ndarray, length: np.ndarray, stretch: Stretch, held: np.ndarray
+) -> Outcome:
     """The point on the profile that is `length` units further on."""
     return runs.climb(_predicted(runs, here, direction, length, stretch), _SOLVER_STEPS, free=~held, floor=0.0)
 
@@ -195,7 +236,9 @@ def _predicted(runs: Runs, here: Spot, direction: np.ndarray, length: np.ndarray
     guesses = [stretch.moved(point, rates / stretch.unit(point) * length)]
     for amount in (np.expm1(length), -np.expm1(-length)):
         guesses.append(point + np.where(layout.logarithmic, np.log1p(rates * amount), rates * amount))
-    trials = np.where(direction[:, None] != 0, stretch.moved(point, direction * length)[:, None], np.stack([*guesses, point], 1))
+    trials = np.where(
+        direction[:, None] != 0, stretch.moved(point, direction * length)[:, None], np.stack([*guesses, point], 1)
+    )
     trials = np.where(np.isfinite(trials), trials, point[:, None])
     if not (moving := (trials != trials[:, -1:]).any((1, 2))).any():
         return trials[:, -1]
