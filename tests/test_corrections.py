@@ -104,6 +104,8 @@ def test_a_textbook_spelling_has_its_exact_value(formula, at):
         lambda xp, x, y: xp.log(-2 * x**y),
         lambda xp, x, y: xp.log(x**y / xp.exp(y)),
         lambda xp, x, y: (1 + x) ** y,
+        lambda xp, x, y: 2 / (1 + x**y),
+        lambda xp, x, y: x**y / (1 + x**y),
     ],
 )
 def test_a_twin_keeps_the_values_at_zero_and_below(formula):

@@ -28,7 +28,7 @@ def higher_elsewhere(springs: Springs, target: np.ndarray, points: np.ndarray) -
     if not has_optima.any() and (site.layout.size <= target.shape[1] or (kernel and not kernel.components)):
         return result
     starts = _other_starts(springs)
-    (runs,) = np.nonzero(has_optima | ~_looks_concave(springs.engine, starts[:, -len(_DRAWS) :]))
+    (runs,) = np.nonzero(has_optima | ~_looks_concave(springs.engine, starts[:, site.others.shape[1] :]))
     if not runs.size:
         return result
 
@@ -56,13 +56,16 @@ def higher_elsewhere(springs: Springs, target: np.ndarray, points: np.ndarray) -
 
 
 def _other_starts(springs: Springs) -> np.ndarray:
-    """The fit's other optima, and then random draws."""
+    """The fit's other optima, its reflection in the free parameters, and then random draws."""
     site, engine = springs.site, springs.engine
     curvature = np.abs(engine.evaluate(site.point).information.diagonal(0, 1, 2))
     spread = np.sqrt(np.maximum(engine.job.observations[engine.dataset], 1)[:, None] / curvature)
     marks = draws.Landmarks(site.start, site.resumed(), np.nan_to_num(spread, nan=np.inf, posinf=np.inf), site.given)
+    reflected = np.where(site.layout.logarithmic, marks.end, -marks.end)
     optima = [site.layout.just_inside(values, site.given)[:, None] for values in site.others.swapaxes(0, 1)]
-    return np.concatenate([*optima, draws.restarts(site.layout, marks, site.options.seed, _DRAWS)], axis=1)
+    return np.concatenate(
+        [*optima, reflected[:, None], draws.restarts(site.layout, marks, site.options.seed, _DRAWS)], axis=1
+    )
 
 
 def _looks_concave(engine: Engine, starts: np.ndarray) -> np.ndarray:

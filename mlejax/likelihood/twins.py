@@ -152,12 +152,14 @@ def _product(a: Node, b: Node) -> Node | None:
 
 
 def _quotient(a: Node, b: Node) -> Node | None:
-    """The logistic function, written out."""
-    if not (growth := other_term(b, ONE)) or growth.name != "exp":
+    """The logistic function and Hill's curve, written out."""
+    if not (growth := other_term(b, ONE)) or not (growth.name == "exp" or _is_power(growth)):
         return None
+    *base, exponent = growth.inputs
+    function = stable.power_share if base else lax.logistic
     if same(a, growth):
-        return apply(lax.logistic, *growth.inputs)
-    share = apply(lax.logistic, minus(growth.inputs[0]))
+        return apply(function, *base, minus(exponent) if base else exponent)
+    share = apply(function, *base, exponent if base else minus(exponent))
     return share if a.is_literal(1) else apply(lax.mul, a, share)
 
 

@@ -19,6 +19,8 @@ from mlejax.verdicts.stretch import Stretch
 _RETRY_WAVES = [range(1, 6), range(6, 18), range(18, 48)]
 _FAR_FROM_QUADRATIC = 2.5
 """The solver's `skew` beyond which a regular maximum is often not the only one."""
+_FEW_ROWS = 12.5
+"""With fewer observations than this for each parameter, maxima are more often several, and less skew is enough."""
 _OUT_OF_THE_RUNNING = 5.0
 _ON_THE_WAY = 1e-3
 """A run that halted this close to a supremum was on its way there."""
@@ -97,7 +99,9 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy, suggest: Sugg
 def _may_be_lost(engine: Engine, first: Attempts, strategy: Strategy) -> np.ndarray:
     """Whether another start could do better. On a concave likelihood, any supremum is the only one."""
     ending = first.findings.ending
-    final = (ending <= Ending.SCORE_ONLY) & ~(first.skew > _FAR_FROM_QUADRATIC) | (ending == Ending.INVALID)
+    rows = engine.job.observations[engine.dataset] / max(engine.layout.size, 1)
+    most_skew = _FAR_FROM_QUADRATIC * np.clip(rows / _FEW_ROWS, 0.4, 1.0)
+    final = (ending <= Ending.SCORE_ONLY) & ~(first.skew > most_skew) | (ending == Ending.INVALID)
     final |= first.concave & (ending == Ending.FINITE_SUPREMUM) & ~engine.layout.logarithmic.any()
     if strategy.optimiser is not None:
         final |= (ending == Ending.OUT_OF_STEPS) | (ending == Ending.STALLED)
@@ -186,8 +190,8 @@ def _is_settled(best: Findings, runs: Findings, owner: np.ndarray) -> np.ndarray
     # Maxima that are far below a regular one are no sign of another above it.
     failed |= (best.ending[owner] == Ending.MAXIMUM) & (runs.value < best.value[owner] - _OUT_OF_THE_RUNNING)
     total, support, dissent = (np.bincount(owner, each, len(best.value)) for each in (None, agrees, ~agrees & ~failed))
-    many, walled = total > _RETRY_WAVES[0].stop, best.ending == Ending.WALL
-    has_verdict = (best.ending < Ending.OUT_OF_STEPS) | walled & many
+    many = total > _RETRY_WAVES[0].stop
+    has_verdict = (best.ending < Ending.OUT_OF_STEPS) | (best.ending == Ending.WALL)
     # All the runs may well fall onto one plateau, so that takes more of them.
     unanimous = (
         (dissent == 0)

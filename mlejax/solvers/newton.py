@@ -132,6 +132,9 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     inside = state.free & ~is_landed
     row_sums = jnp.where(inside[:, None], new.information, 0.0).sum(0)
     finite = jnp.isfinite(new.value + (jnp.where(state.free, new.score, 0.0) + jnp.where(inside, row_sums, 0.0)).sum(0))
+    # A residual that rounds to exactly 0 has no first-order error, but the next float would show it.
+    last_digits = resolution(jnp.where(is_landed, 0.0, state.trial), jnp.abs(diagonal(new.information)))
+    new = new._replace(error=jnp.maximum(new.error, jnp.where(jnp.isfinite(last_digits), last_digits, 0.0)))
     ratio = jnp.where(finite, _gain_ratio(state, new, rescaled.any(0), landing.any(0)), -jnp.inf)
     accepted = running & finite & (first | (ratio > 1e-3))
     point, whole = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), (state.trial, new), (state.point, state.at))
@@ -187,7 +190,6 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
         & (~moving | (variances < jnp.where(settings.logarithmic, 1e4, 1e8 * point**2) + anywhere)).all(0)
         & (variances * curvature < _LARGEST_INFLATION).all(0)
         & (jnp.abs(newton_step) * settings.logarithmic < 1e5 * jnp.maximum(tol, 1e-10)).all(0)
-        & (granularity < 1e-6 + at.error)
     )
     # A run halts after many steps that gain little, or a few that gain nothing.
     slow = predicted < jnp.maximum(_CRAWL * state.floor, DRIFT_FLOOR) * at.magnitude

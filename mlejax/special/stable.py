@@ -5,10 +5,20 @@ import math
 import jax
 import jax.numpy as jnp
 
-from mlejax.special.elementary import unvectorised_logaddexp
+from mlejax.special.elementary import sigmoid, unvectorised_logaddexp
 from mlejax.special.rules import with_partials
 
-__all__ = ["log1mexp", "log1p_power", "log_power", "power1p", "sign_of_power", "spared", "times_log", "versine"]
+__all__ = [
+    "log1mexp",
+    "log1p_power",
+    "log_power",
+    "power1p",
+    "power_share",
+    "sign_of_power",
+    "spared",
+    "times_log",
+    "versine",
+]
 
 
 def _slope_of_log1mexp(x: jax.Array) -> jax.Array:
@@ -53,6 +63,14 @@ def log1p_power(x: jax.Array, y: jax.Array) -> jax.Array:
     large = (x > 0) & (log_power(x, y) > 0)
     small = jnp.log1p(jnp.where(large, 1.0, x) ** y)
     return jnp.where(large, unvectorised_logaddexp(log_power(jnp.where(large, x, 1.0), y), 0.0), small)
+
+
+def power_share(x: jax.Array, y: jax.Array) -> jax.Array:
+    """1 / (1 + x ** y), as in Hill's curve."""
+    inside, size = x != 0, log_power(jnp.where(x != 0, x, 1.0), y)
+    sign = sign_of_power(x, y)
+    share = jnp.where(sign == 1, sigmoid(-size), 1 / (1 + sign * jnp.exp(jnp.where(sign == 1, 0.0, size))))
+    return jnp.where(inside, share, (1 + jnp.sign(y)) / 2)
 
 
 def power1p(x: jax.Array, y: jax.Array) -> jax.Array:

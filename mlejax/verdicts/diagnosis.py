@@ -33,6 +33,7 @@ def confirm(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) ->
     if not (wanted := np.flatnonzero(outcome.stop != Stop.ABANDONED)).size:
         return outcome
     value, error = runs[wanted].bounded_values(outcome.point[wanted])
+    error = np.maximum(error, outcome.at.error[wanted])
     stands = rules.is_confirmed(outcome.value[wanted], value, error, outcome.at.magnitude[wanted])
     stands &= outcome.stop[wanted] != Stop.NOT_FINITE
     outcome.at.value[wanted], outcome.at.error[wanted] = value, error

@@ -82,7 +82,9 @@ def _by_smoothing(
 
     solved = agrees & (limit.ending <= Ending.FLAT) & (outcome.stop != Stop.NOT_FINITE) & (value > found.value - 1e-6)
     # Where nothing is pinned, the smoothing has only made a maximum of its own.
-    solved &= (on_edge | at_kink | flat).any(1)
+    solved &= (on_edge | at_kink).any(1) | flat.any(1) & (limit.ending != Ending.FINITE_SUPREMUM) & ~(
+        limit.verdicts == Verdict.UNIDENTIFIED
+    ).any(1)
     result = judged(
         limit._replace(point=point, value=value, error=runs.bounded_values(point)[1], steps=steps),
         outcome.at.magnitude,

@@ -32,6 +32,8 @@ _ANOTHER_BASIN = 0.01
 """A walk that gains this much has left the place where the earlier ones were judged."""
 _ADRIFT = 300.0
 """A standard error of so many units of stretch."""
+_RESOLVED = 0.1
+"""The least difference that counts may be this share of the fall of a profile over one unit."""
 _FEW_STEPS = 20
 
 
@@ -171,7 +173,8 @@ def _judge_one(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
     )
     rose, was_level = forward.rose | backward.rose, forward.was_level | backward.was_level
     own_curvature = np.abs(base.at.information.diagonal(0, 1, 2) * direction) * stretch.unit(base.point) ** 2
-    was_level &= own_curvature.sum(1) < ACCURATE
+    beside_a_limit = (state.course == Course.LIMIT).any(1)
+    was_level = (was_level | beside_a_limit) & (own_curvature.sum(1) < rules.MOST_ERROR_AT_A_LIMIT)
     course = rules.course(ahead_ends, behind_ends, rose, forward.curable | backward.curable)
     turned = both & (backward.rose | (forward.side != Side.OPEN) & (backward.side == Side.OPEN))
     ahead = trees.take(forward, np.arange(len(held)))
@@ -200,6 +203,7 @@ def _judge_one(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
     afresh &= course != Course.WALL
     moving_before = (state.marks.to_bound | state.marks.to_infinity).sum(1)
     _mark(runs, state.marks, course, ahead, forward.followers | backward.followers, was_level)
+    state.course[(state.course == Course.MAXIMUM) & (course == Course.LIMIT)[:, None]] = Course.PENDING
     state.course[:] = np.where(walked, course[:, None], state.course)
     state.heading[:] += np.where((course == Course.LIMIT)[:, None], np.where(turned[:, None], -direction, direction), 0)
     state.course[afresh], state.heading[afresh] = Course.FREE, 0
@@ -248,8 +252,10 @@ def _next_direction(runs: Runs, state: Examination, stretch: Stretch) -> np.ndar
     # Separated classes have a cone of directions that lead to the supremum. It need hold no axis, but holds the ray.
     ray = pending & ~layout.logarithmic & (solved.point != state.starts)
     ray &= np.abs(position) > 0.5
+    grown = pending & (layout.limits == 1) & (position > stretch.start + 1) & ray.any(1, keepdims=True)
+    ray |= grown
     on_a_ray = (ray.sum(1) > 1) & ~state.apart & ~(pending & rising & to_bound).any(1)
-    return np.where(on_a_ray[:, None], ray * np.where(solved.point > 0, 1, -1), direction)
+    return np.where(on_a_ray[:, None], ray * np.where(grown | (solved.point > 0), 1, -1), direction)
 
 
 def _mark(
@@ -279,11 +285,6 @@ def _mark(
 def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
     solved, marks = state.solved, state.marks
     exploded, walled = state.explodes.any(1), (state.course == Course.WALL).any(1)
-    if (endless := exploded | walled).any():
-        held = (state.held | state.explodes)[endless]
-        accurate, pinned = step_back(runs[endless], trees.take(solved, endless), held, state.starts[endless])
-        trees.put(solved, endless, accurate)
-        marks.pinned[endless] |= elements_moved_by(runs[endless], accurate.point, held | pinned)
     free = ~state.held & ~is_landed(solved.point, runs.layout.limits)
     stationary = ((solved.stop == Stop.CERTIFIED) | ~free.any(1)) & ~(state.course == Course.PENDING).any(1)
     weak = (state.course == Course.MAXIMUM) | (state.course == Course.PENDING)
@@ -301,13 +302,21 @@ def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
         marks.ridge[doubtful] = np.where(marks.ridge[doubtful].any(1, keepdims=True), marks.ridge[doubtful], flats)
         stationary[doubtful] = flat | (polished.stop == Stop.CERTIFIED)
 
+    # A curvature that a difference too small to count could make, or undo, certifies nothing.
+    variances = (
+        solved.solved_for * solved.covariance.diagonal(0, 1, 2) / state.stretch(runs.layout).unit(solved.point) ** 2
+    )
+    has_limit = (state.course == Course.LIMIT).any(1)
+    stationary &= has_limit | ~(variances.max(1) * rules.level(runs.tol, solved.at.error) > _RESOLVED)
+    walled |= ~stationary & ~exploded & ~rules.is_accurate(solved.at.error, solved.at.magnitude)
+    if (endless := exploded | walled).any():
+        held = (state.held | state.explodes)[endless]
+        accurate, pinned = step_back(runs[endless], trees.take(solved, endless), held, state.starts[endless])
+        trees.put(solved, endless, accurate)
+        marks.pinned[endless] |= elements_moved_by(runs[endless], accurate.point, held | pinned)
+
     # What a limit leaves with no information to speak of is not identified, though it has a maximum on the way there.
-    adrift = solved.solved_for & (
-        solved.covariance.diagonal(0, 1, 2) > (_ADRIFT * state.stretch(runs.layout).unit(solved.point)) ** 2
-    )
-    marks.flat[:] |= elements_moved_by(
-        runs, solved.point, adrift & (state.course == Course.LIMIT).any(1, keepdims=True)
-    )
+    marks.flat[:] |= elements_moved_by(runs, solved.point, (variances > _ADRIFT**2) & has_limit[:, None])
 
     found = as_solved(runs, solved)._replace(steps=state.steps, undefined=state.undefined, ridge=marks.ridge)
     landed = on_their_limits(runs, solved.point)

@@ -17,6 +17,8 @@ _REACH = 3.0
 """On the way to a limit the curvature is right too, but not for this many times as far as the maximum it predicts."""
 _INVOLVED = 1e-7
 """The least part that an element takes in a flat direction, in units of its error given all the others."""
+_MOST_CANCELLED = 1e11
+"""A profile's curvature is a difference. One of terms larger than this many times itself has too few digits left."""
 _PROFILE_STEPS = 12
 _ROTATIONS = 6
 
@@ -47,6 +49,9 @@ def _release(runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, st
         fall -= spot(there, stretch, direction)[0].slope
     right = (np.abs(fall / (2 * length * curvature) - 1) < _RIGHT_CURVATURE) & (np.abs(at.slope) < 1e-3 * curvature)
     right &= at.slope**2 / curvature < 4 * tolerance(runs.tol, solved.at.error)
+    right &= (solved.at.information.diagonal(0, 1, 2) * axis * stretch.unit(solved.point) ** 2).sum(
+        1
+    ) < _MOST_CANCELLED * curvature
     along = at.tangent[:, :, None] * at.tangent[:, None, :] / curvature[:, None, None]
     solved.covariance[right] = (evidence.conditional(solved.covariance, solved.solved_for) + along)[right]
     solved.solved_for[right] |= weak[right]
