@@ -211,7 +211,7 @@ def test_41_a_wall_of_nan_is_named_with_its_line():
     fit = fit_with_status("NOT_CONVERGED", ml.Model(logpdf, {"alpha": 1.5, "rate": ml.positive(0.1)}), x)
     assert fit.params["alpha"] == pytest.approx(1, abs=1e-2)
     assert "wall" in fit.message
-    place = re.search(r"test_hard_cases\.py\D{1,10}(\d+)", fit.message)
+    place = re.search(r"line (\d+) of test_hard_cases\.py", fit.message)
     assert place, fit.message
     lines, first = inspect.getsourcelines(logpdf)
     assert first < int(place[1]) < first + len(lines)

@@ -27,6 +27,7 @@ _EXACT_NAMES = """
 _EXACT = frozenset(_EXACT_NAMES.split())
 _ARITHMETIC = {"add", "sub", "mul", "div", "neg", "select_n", "reduce_sum", "broadcast_in_dim", "reshape", "squeeze"}
 _INCOMPLETE = {"gammainc", "gammaincc", "betainc"}
+_LARGEST_ARGUMENTS = {"div": 1e100, "log": 1e150}
 _SIGN_PATTERNS = 4
 
 Charge = Callable[[Any, Any, Any], Any]
@@ -88,6 +89,10 @@ def _size(node: Node, value: Any, operands: list[Any]) -> Any:
     if name in ("reduce_sum", "dot_general", "cumsum"):
         return node.apply(*map(jnp.abs, operands))
     size = jnp.abs(value)
+    if name in _LARGEST_ARGUMENTS:
+        # Past these, a term of the second derivative underflows without a sign, so the point counts as lost.
+        is_lost = (jnp.abs(operands[-1]) > _LARGEST_ARGUMENTS[name]) & jnp.isfinite(operands[-1])
+        return jnp.where(is_lost, (size if name == "div" else 1.0) / UNIT, size)
     # The gamma functions are differences of terms like x log x, and have zeros.
     if name in ("lgamma", "lgamma_rise"):
         return 4 * size + 32

@@ -5,77 +5,24 @@ one then shows whether it runs to a limit, is flat, or has a maximum after all. 
 its plateau, gives the other parameters the estimates and the errors of the limiting model.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from mlejax import trees
-from mlejax.parameters.layout import Layout
-from mlejax.parameters.transforms import ON_BOUND
 from mlejax.solvers.base import ACCURATE, Outcome, Stop
 from mlejax.solvers.bounds import is_landed
 from mlejax.status import Ending
 from mlejax.verdicts import evidence, rules
+from mlejax.verdicts.courses import INSIDE, Examination, Marks, judge_next
 from mlejax.verdicts.findings import Findings, Runs, as_solved, elements_moved_by, judged, on_their_limits
 from mlejax.verdicts.polishing import polish
-from mlejax.verdicts.rules import Course, Side
+from mlejax.verdicts.rules import Course
 from mlejax.verdicts.spikes import ENORMOUS, explosions, step_back
-from mlejax.verdicts.stretch import Stretch
-from mlejax.verdicts.walks import Walk, follows, motion, spot, walk
 
 _MOST_RELEASES = 8
-_MOST_WALKS = 6
-"""With more held coordinates than this, those of a kind are walked together."""
-_INSIDE = 20.0
-"""A coordinate that is on a bound but does not press on it is examined from this many units inside."""
-_ANOTHER_BASIN = 0.01
-"""A walk that gains this much has left the place where the earlier ones were judged."""
 _ADRIFT = 300.0
 """A standard error of so many units of stretch."""
 _RESOLVED = 0.1
 """The least difference that counts may be this share of the fall of a profile over one unit."""
-_FEW_STEPS = 20
-
-
-class Marks(NamedTuple):
-    """What the walks have shown of each element. `pinned` ones have no standard error of their own at a limit.
-
-    `level` ones have no effect of their own near the best point and falls further out, on both sides.
-    """
-
-    to_bound: np.ndarray
-    to_infinity: np.ndarray
-    flat: np.ndarray
-    level: np.ndarray
-    pinned: np.ndarray
-    ridge: np.ndarray
-
-
-class Examination(NamedTuple):
-    """`course` and `heading` are for each coordinate. `heading` is 1 or -1 for one that runs to a limit.
-
-    `apart` says that walking several coordinates together has been tried in vain.
-    """
-
-    solved: Outcome
-    starts: np.ndarray
-    first_curvature: np.ndarray
-    course: np.ndarray
-    heading: np.ndarray
-    explodes: np.ndarray
-    marks: Marks
-    steps: np.ndarray
-    releases: np.ndarray
-    apart: np.ndarray
-    undefined: np.ndarray
-
-    @property
-    def held(self) -> np.ndarray:
-        return self.course != Course.FREE
-
-    def stretch(self, layout: Layout) -> Stretch:
-        curvature = np.fmax(np.abs(self.solved.at.information.diagonal(0, 1, 2)), self.first_curvature)
-        return Stretch.at(layout, self.solved.point, curvature, self.starts)
 
 
 def examine(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) -> Findings:
@@ -136,13 +83,13 @@ def _advance(runs: Runs, state: Examination, max_steps: int) -> np.ndarray:
             *trees.take((solved.at.information, free, stretch.unit(solved.point)), irregular)
         )
     slack = slack_bounds(runs, solved, state.starts) & ~state.held & (~over & ~irregular)[:, None]
-    solved.point[slack] = layout.off_bounds(solved.point, state.starts, _INSIDE)[slack]
+    solved.point[slack] = layout.off_bounds(solved.point, state.starts, INSIDE)[slack]
     state.course[hold | slack] = Course.PENDING
 
     changed = (hold | slack).any(1)
     if (walking := ~over & ~changed & (state.course == Course.PENDING).any(1)).any():
         part = trees.take(state, walking)
-        changed[walking] = _judge_one(runs[walking], part, trees.take(stretch, walking))
+        changed[walking] = judge_next(runs[walking], part, trees.take(stretch, walking))
         trees.put(state, walking, part)
     if changed.any():
         again = runs[changed].climb(solved.point[changed], max_steps, free=~state.held[changed], floor=0.0)
@@ -152,134 +99,6 @@ def _advance(runs: Runs, state: Examination, max_steps: int) -> np.ndarray:
         state.steps[changed] += np.maximum(again.steps, 0)
         state.undefined[changed] |= again.undefined
     return np.asarray(~changed & ~walking)
-
-
-def _judge_one(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
-    """Walk the next pending coordinate of each run. Gives the runs that must be solved again."""
-    layout, base, held = runs.layout, state.solved, state.held
-    direction = _next_direction(runs, state, stretch)
-    forward = walk(runs, base, held, direction, stretch, state.heading)
-    backward = trees.take(forward, np.arange(len(held)))
-    together = (direction != 0).sum(1) > 1
-    if (both := ~forward.rose & (forward.side != Side.WALL) | together & (forward.side == Side.OPEN)).any():
-        args = trees.take((base, held, -direction, stretch, state.heading), both)
-        trees.put(backward, both, walk(runs[both], *args))
-        state.steps[both] += backward.steps[both]
-    state.steps[:] += forward.steps
-    state.undefined[:] |= forward.undefined | backward.undefined
-
-    ahead_ends, behind_ends = (
-        np.where(each.curable & (each.side == Side.GRADUAL), Side.ABRUPT, each.side) for each in (forward, backward)
-    )
-    rose, was_level = forward.rose | backward.rose, forward.was_level | backward.was_level
-    own_curvature = np.abs(base.at.information.diagonal(0, 1, 2) * direction) * stretch.unit(base.point) ** 2
-    beside_a_limit = (state.course == Course.LIMIT).any(1)
-    was_level = (was_level | beside_a_limit) & (own_curvature.sum(1) < rules.MOST_ERROR_AT_A_LIMIT)
-    course = rules.course(ahead_ends, behind_ends, rose, forward.curable | backward.curable)
-    turned = both & (backward.rose | (forward.side != Side.OPEN) & (backward.side == Side.OPEN))
-    ahead = trees.take(forward, np.arange(len(held)))
-    trees.put(ahead, turned, trees.take(backward, turned))
-    best, walked = ahead.best.solved, direction != 0
-    if together.any():
-        # Of several that reach a limit together, some may only have been carried along. They get walks of their own.
-        involved = np.where(turned[:, None], forward.involved, backward.involved)
-        partly = together & (course == Course.LIMIT) & involved.any(1)
-        direction[partly] *= involved[partly]
-        for each in (ahead.inner, ahead.outer):
-            each.tangent[partly] = spot(each.solved, stretch, np.where(turned[:, None], -direction, direction))[
-                0
-            ].tangent[partly]
-        in_vain = together & ~state.apart & (course != Course.LIMIT)
-        course[in_vain & (course != Course.FREE)], walked = Course.PENDING, direction != 0
-        state.apart[in_vain] = True
-
-    # What was judged at one place may not hold at the next, nor once another parameter has reached its bound.
-    landed = (is_landed(best.point, layout.limits) != is_landed(base.point, layout.limits)).any(1)
-    afresh = (
-        (course == Course.FREE)
-        | rose & landed
-        | (best.value > base.value + _ANOTHER_BASIN) & (state.course > Course.PENDING).any(1)
-    )
-    afresh &= course != Course.WALL
-    moving_before = (state.marks.to_bound | state.marks.to_infinity).sum(1)
-    _mark(runs, state.marks, course, ahead, forward.followers | backward.followers, was_level)
-    state.course[(state.course == Course.MAXIMUM) & (course == Course.LIMIT)[:, None]] = Course.PENDING
-    state.course[:] = np.where(walked, course[:, None], state.course)
-    state.heading[:] += np.where((course == Course.LIMIT)[:, None], np.where(turned[:, None], -direction, direction), 0)
-    state.course[afresh], state.heading[afresh] = Course.FREE, 0
-    for marks in state.marks:
-        marks[afresh] = 0
-    state.releases[afresh] += 1
-    trees.put(base, rose, trees.take(best, rose))
-    alone = (
-        ((state.marks.to_bound | state.marks.to_infinity).sum(1) == moving_before + 1)
-        & (course == Course.LIMIT)
-        & ~afresh
-    )
-    bound = walked & alone[:, None] & ((layout.limits == 2) | (layout.limits == 1) & (state.heading < 0))
-    if (some := bound.any(1)).any():
-        trees.put(base, some, _reach_bound(runs[some], *trees.take((base, held, bound * state.heading), some)))
-        state.heading[is_landed(base.point, layout.limits)] = 0
-    return afresh
-
-
-def _reach_bound(runs: Runs, solved: Outcome, held: np.ndarray, heading: np.ndarray) -> Outcome:
-    """Put a coordinate that tends to its bound alone on it, or far closer, so that what it cuts off is flat."""
-    going = np.arange(len(held))
-    for target in (heading * ON_BOUND, solved.point + heading * _INSIDE / 2):
-        trial = runs[going].climb(np.where(heading != 0, target, solved.point)[going], _FEW_STEPS, free=~held[going])
-        before = trees.take(solved.at, going)
-        kept = (trial.stop == Stop.CERTIFIED) & (
-            np.abs(trial.value - before.value - ACCURATE) < ACCURATE + before.error + 1e-9
-        )
-        kept &= rules.is_accurate(trial.at.error, trial.at.magnitude)
-        trees.put(solved, going[kept], trees.take(trial, kept))
-        if not (going := going[~kept]).size:
-            break
-    return solved
-
-
-def _next_direction(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
-    """A supremum that a finite bound gives needs no infinite parameter, so what heads for a bound goes first."""
-    layout, solved, pending = runs.layout, state.solved, state.course == Course.PENDING
-    slopes, position = spot(solved, stretch, 0 * state.heading)[0].slopes, stretch.position(solved.point)
-    rising = np.abs(slopes) > rules.level(runs.tol, solved.at.error)[:, None]
-    direction = np.where(np.where(rising, slopes, position - stretch.position(stretch.start)) >= 0, 1, -1)
-    to_bound = (layout.limits == 2) | (layout.limits == 1) & (direction < 0)
-    priority = np.where(pending, 1 + 2 * rising + to_bound, 0)
-    together = (pending.sum(1) > _MOST_WALKS)[:, None] & (priority == priority.max(1, keepdims=True))
-    direction = np.where(together | (np.arange(layout.size) == priority.argmax(1)[:, None]), direction, 0)
-    # Separated classes have a cone of directions that lead to the supremum. It need hold no axis, but holds the ray.
-    ray = pending & ~layout.logarithmic & (solved.point != state.starts)
-    ray &= np.abs(position) > 0.5
-    grown = pending & (layout.limits == 1) & (position > stretch.start + 1) & ray.any(1, keepdims=True)
-    ray |= grown
-    on_a_ray = (ray.sum(1) > 1) & ~state.apart & ~(pending & rising & to_bound).any(1)
-    return np.where(on_a_ray[:, None], ray * np.where(grown | (solved.point > 0), 1, -1), direction)
-
-
-def _mark(
-    runs: Runs, marks: Marks, course: np.ndarray, ahead: Walk, followers: np.ndarray, was_level: np.ndarray
-) -> None:
-    """Name the elements that go with a walked coordinate, from how they move at the last two points of its walk."""
-    layout, given, outer = runs.layout, runs.given, ahead.outer
-    (early_rates, early_errors), (rates, errors) = motion(runs, ahead.inner), motion(runs, outer)
-    point, moves = outer.solved.point, follows(runs, outer)
-    step = 1e-3 / np.maximum(np.abs(outer.tangent * layout.logarithmic).max(1, keepdims=True), 1.0)
-    closing = (layout.log_margin(point + step * outer.tangent, given) - layout.log_margin(point, given)) / step
-    to_bound = (moves | (errors == 0)) & (closing < -0.05)
-    has_room = np.isinf(np.where(rates > 0, given[:, 2], given[:, 1]))
-    to_infinity = moves & has_room & (rates * early_rates >= early_rates**2 / 2) & ~to_bound
-    is_limit, is_flat = (course == Course.LIMIT)[:, None], (course == Course.FLAT)[:, None]
-    stays = is_limit & ~to_bound & ~to_infinity
-    marks.to_bound[:] |= is_limit & to_bound
-    marks.to_infinity[:] |= is_limit & to_infinity
-    marks.pinned[:] |= stays & (np.abs(errors - early_errors) > 0.2 * early_errors)
-    is_loose = errors > np.abs(layout.constrain(point, given))
-    marks.flat[:] |= is_flat & followers | stays & (errors > 2 * early_errors) & (early_errors > 0) & is_loose
-    marks.level[:] |= ((course == Course.MAXIMUM) & was_level)[:, None] & followers
-    first = is_flat[:, 0] & ~marks.ridge.any(1)
-    marks.ridge[first] = np.where(followers, motion(runs, ahead.best)[0], 0.0)[first]
 
 
 def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:

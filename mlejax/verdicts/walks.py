@@ -217,7 +217,7 @@ def _recovers(
     shortfalls = []
     for _ in range(2):
         solved = stride(runs, spot(solved, stretch, limits)[0], limits, np.full(len(goal), 4.0), stretch, held)
-        shortfalls.append(goal - solved.value)
+        shortfalls.append(goal - solved.value - 2 * solved.at.error)
     return np.asarray((np.fmin(*shortfalls) <= 0) | (shortfalls[1] < 0.7 * shortfalls[0]))
 
 
