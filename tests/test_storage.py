@@ -12,6 +12,7 @@ from jax.scipy import stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mlejax as ml
+from mlejax.results.storage import FORMAT
 from tests import models
 
 FORMAT_1 = Path(__file__).with_name("format_1.npz")
@@ -96,7 +97,7 @@ def test_a_damaged_file_is_refused_or_read_whole(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    np.savez(tmp_path / "new.npz", header=np.frombuffer(json.dumps({"mlejax": 2}).encode(), np.uint8))
+    np.savez(tmp_path / "new.npz", header=np.frombuffer(json.dumps({"mlejax": FORMAT + 1}).encode(), np.uint8))
     with pytest.raises(ValueError, match="upgrade mlejax"):
         ml.load(tmp_path / "new.npz")
 

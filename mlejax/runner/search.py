@@ -11,7 +11,7 @@ from mlejax.runner import draws, scouting
 from mlejax.runner.attempts import SAME_LEVEL, Attempts, Conditions, Strategy, attempt
 from mlejax.runner.engine import Engine
 from mlejax.solvers.bounds import is_landed
-from mlejax.status import Ending
+from mlejax.status import Ending, Verdict
 from mlejax.verdicts import evidence
 from mlejax.verdicts.findings import Findings
 from mlejax.verdicts.stretch import Stretch
@@ -58,6 +58,8 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy, suggest: Sugg
     # A first run that failed is made again under the solver's other scaling, which fails on different problems.
     failed = (first.ending > Ending.FINITE_SUPREMUM) & (asked is None)
     regular = (first.ending == Ending.MAXIMUM) & (asked is None)
+    # Around a spike, every path leads back to it.
+    worth_scouting = doubtful & ~np.isin(first.ending, [Ending.SPIKE, Ending.UNBOUNDED])
     for numbers in waves:
         own, own_weak = trees.take((marks, weak), np.searchsorted(troubled, pending))
         points = draws.restarts(engine.layout, own, strategy.seed, numbers)
@@ -65,7 +67,7 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy, suggest: Sugg
         if suggest is not None and guessed:
             suggested = suggest(starts, pending, numbers)
             points = np.where(np.isfinite(suggested), suggested, points)
-        if strategy.is_exact and engine.boxed is None and not guessed and (some := doubtful[pending]).any():
+        if strategy.is_exact and engine.boxed is None and not guessed and (some := worth_scouting[pending]).any():
             points[some] = _scouted(
                 engine[pending[some]], *trees.take((points, own, own_weak), some), strategy.seed, numbers
             )
@@ -126,7 +128,8 @@ def _landmarks(
         spread = np.broadcast_to(np.abs(starts).mean(1, keepdims=True) + 0.1, starts.shape)
     spread = np.where(lost, np.abs(starts) + 1, spread)
     # What has collapsed onto a spike, or run off into rounding error, says nothing of the scale of the data.
-    astray = layout.logarithmic & (np.abs(end - starts) > 15) | (spread < 1e-12 * np.abs(end))
+    astray = layout.coordinates_behind(first.verdicts == Verdict.DIVERGING) & layout.logarithmic
+    astray = astray & (np.abs(end - starts) > 5) | (spread < 1e-9 * np.abs(end))
     astray = astray & (first.ending == Ending.SPIKE)[:, None] | (first.ending == Ending.ROUNDING)[:, None]
     return draws.Landmarks(starts, end, np.where(astray | np.isnan(spread), np.inf, spread), engine.given), weak
 
