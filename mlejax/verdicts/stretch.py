@@ -22,7 +22,7 @@ class Stretch(NamedTuple):
         # An estimate that is a small part of its standard error is near 0 by chance, and its size means nothing.
         errors = 1 / np.sqrt(curvature)
         most = np.where(starts != 0, np.minimum(np.abs(starts), 1.0), 1.0)
-        linear = np.fmax(np.minimum(np.abs(points), most) / 100, np.minimum(errors / 30, most)).clip(1e-30)
+        linear = np.fmax(np.minimum(np.abs(points), most) / 100, np.minimum(errors / 30, 1.0)).clip(1e-30)
         return cls(np.where(layout.logarithmic, np.nan, linear), layout.off_bounds(starts, starts, 0.0))
 
     def position(self, points: np.ndarray) -> np.ndarray:
