@@ -182,7 +182,7 @@ def _choose(runs: Findings, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     votes = np.bincount(ballot, tied)[ballot]
     order = np.lexsort((runs.ending != Ending.FINITE_SUPREMUM, -votes, ~reached, ~tied, group))
     chosen = order[np.flatnonzero(np.diff(group[order], prepend=-1))]
-    return chosen, np.bincount(group, ~eligible & (runs.value > top)).astype(int)
+    return chosen, np.bincount(group, ~eligible & ((runs.value > top) | (runs.ending == Ending.SPIKE))).astype(int)
 
 
 def _is_settled(best: Findings, runs: Findings, owner: np.ndarray) -> np.ndarray:
