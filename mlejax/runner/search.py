@@ -162,13 +162,11 @@ def _choose(runs: Findings, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return result[group]
 
     has_maximum = highest(np.isin(runs.ending, [Ending.MAXIMUM, Ending.SCORE_ONLY, Ending.BOUNDARY, Ending.FLAT])) > 0
-    # Beside a likelihood that is known to be unbounded, the height at which a wall stopped a run means nothing.
-    has_spike = highest(runs.ending == Ending.SPIKE) > 0
     standing = np.select(
         [
             np.isin(runs.ending, [Ending.INVALID, Ending.ABANDONED, Ending.UNMET]),
             runs.ending == Ending.ROUNDING,
-            (runs.ending == Ending.SPIKE) & has_maximum | (runs.ending == Ending.WALL) & has_spike,
+            (runs.ending == Ending.SPIKE) & has_maximum,
         ],
         [0.0, 1.0, 2.0],
         3.0,
