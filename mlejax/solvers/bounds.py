@@ -41,8 +41,9 @@ def is_active(point: Any, score: Any, curvature: Any, bounds: Bounds, limits: An
     """Which coordinates stay on their bounds for the next step, and which would gain by leaving."""
     inward = -jnp.sign(point) * score
     worthwhile = jnp.where(curvature > 0, inward**2 > tol * curvature, inward * _LEAP * bounds.gap > tol)
-    leaving = is_landed(point, limits) & (inward > 0) & worthwhile
-    return is_landed(point, limits) & (~leaving | bounds.blocked), leaving
+    landed = is_landed(point, limits)
+    leaving = landed & (inward > 0) & worthwhile
+    return landed & (~leaving | bounds.blocked), leaving
 
 
 def longest_departure(curvature: jax.Array, bounds: Bounds, limits: Any) -> jax.Array:

@@ -67,6 +67,7 @@ def _advance(runs: Runs, state: Examination, max_steps: int) -> np.ndarray:
     """Hold more coordinates where the rest are not regular, and otherwise walk one. Gives the runs that are done."""
     layout, solved = runs.layout, state.solved
     stretch = state.stretch(layout)
+    unit = stretch.unit(solved.point)
     if (fresh := ~state.held.any(1) | (state.course == Course.WALL).any(1)).any():
         state.explodes[fresh] = explosions(runs[fresh], *trees.take((solved, stretch), fresh))
     free = ~state.held & ~is_landed(solved.point, layout.limits)
@@ -74,14 +75,12 @@ def _advance(runs: Runs, state: Examination, max_steps: int) -> np.ndarray:
     over |= state.releases > _MOST_RELEASES
     irregular = ~over & (solved.stop != Stop.CERTIFIED) & free.any(1)
     # Far out on a plateau, rounding can make a score exactly 0. The others may be as loose and yet follow a held one.
-    hold = free & (solved.covariance.diagonal(0, 1, 2) > (_ADRIFT * stretch.unit(solved.point)) ** 2)
+    hold = free & (solved.covariance.diagonal(0, 1, 2) > (_ADRIFT * unit) ** 2)
     hold &= (~over & ~(state.course == Course.PENDING).any(1))[:, None] & ~layout.coordinates_behind(
         state.marks.to_bound | state.marks.to_infinity
     )
     if irregular.any():
-        hold[irregular] = evidence.loosest(
-            *trees.take((solved.at.information, free, stretch.unit(solved.point)), irregular)
-        )
+        hold[irregular] = evidence.loosest(*trees.take((solved.at.information, free, unit), irregular))
     slack = slack_bounds(runs, solved, state.starts) & ~state.held & (~over & ~irregular)[:, None]
     solved.point[slack] = layout.off_bounds(solved.point, state.starts, INSIDE)[slack]
     state.course[hold | slack] = Course.PENDING
