@@ -35,7 +35,7 @@ def examine(case, data, result):
     try:
         with mp.workdps(digits_for_derivatives(exact, point, digits)):
             findings += check_interior(case, data, exact, point, result)
-            findings += check_irregular(exact, point, result)
+            findings += check_irregular(exact, data, point, result)
     except NoDerivatives:
         findings.append(Finding(Kind.UNDECIDED, "the likelihood has no derivatives here"))
     return findings

@@ -10,7 +10,9 @@ from itertools import product
 import numpy as np
 from mpmath import mp, mpf
 
+from audit.arithmetic.exact import to_mpf
 from audit.judge.local import Chart, climb, is_inside, moved, uphill
+from audit.judge.search import search
 from audit.result import Finding, Kind
 
 # A maximum may stand about 1e-7 above a limit and be reported as that limit.
@@ -19,10 +21,11 @@ LEVEL = 2e-7
 REAL_MOVE, SHORT_MOVE = 0.25, 0.02
 # How far inside a parameter "at a bound" may stay along a ridge, as a share of its start or range.
 NEAR = 0.01
+SEARCHED_STARTS = 2
 
 
-def check_irregular(exact, point, result):
-    profiles = Profiles(exact, point, result)
+def check_irregular(exact, data, point, result):
+    profiles = Profiles(exact, data, point, result)
     for i in result.having("at_bound", "unidentified", "diverging"):
         element, x = exact.elements[i], point[i]
         size = element.unit if element.is_boxed else max(abs(x), element.unit)
@@ -64,8 +67,8 @@ def _check_bound(profiles, i):
 
 
 class Profiles:
-    def __init__(self, exact, point, result):
-        self.exact, self.point, self.result = exact, point, result
+    def __init__(self, exact, data, point, result):
+        self.exact, self.data, self.point, self.result = exact, data, point, result
         self.value = exact(point)
         self._inside = [i for i, e in enumerate(exact.elements) if e.room(point[i]) > 0]
 
@@ -109,6 +112,10 @@ class Profiles:
         }
         if stuck:
             yield moved(self.exact, best, stuck)
+        # Past a sharp bend in a ridge, every guess lands on a plateau.
+        if not any(e.in_simplex for e in self.exact.elements):
+            for _, end in search(self.exact.formula, self.data, best.astype(float), held=i)[:SEARCHED_STARTS]:
+                yield moved(self.exact, to_mpf(end), {i: value})
 
     @cached_property
     def _curvature(self):

@@ -39,14 +39,20 @@ class Coordinates:
         return points
 
 
-def search(formula, data, near):
-    """The values and points at which the runs end, best first. One run starts from `near`."""
+def search(formula, data, near, held=None):
+    """The values and points at which the runs end, best first.
+
+    One run starts from `near`, and the element `held` keeps its value there.
+    """
     coordinates, rng = Coordinates(formula), np.random.default_rng(0)
     origin, size, h = coordinates.start, len(near), 1e-5
     stencil = h * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
 
+    def points(u):
+        return np.where(np.arange(size) == held, near, coordinates.points(u))
+
     def heights(u):
-        return fast.logliks(formula, data, coordinates.points(u))
+        return fast.logliks(formula, data, points(u))
 
     def cost(u):
         values = heights(u + stencil)
@@ -69,7 +75,7 @@ def search(formula, data, near):
     ends = np.array(
         [optimize.minimize(cost, u, jac=True, method="L-BFGS-B", bounds=box, options=options).x for u in starts]
     )
-    return sorted(zip(heights(ends), coordinates.points(ends), strict=True), key=lambda end: -end[0])
+    return sorted(zip(heights(ends), points(ends), strict=True), key=lambda end: -end[0])
 
 
 def check_best(case, data, exact, result, value):
