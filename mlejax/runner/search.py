@@ -10,6 +10,7 @@ from mlejax import trees
 from mlejax.runner import draws, scouting
 from mlejax.runner.attempts import SAME_LEVEL, Attempts, Conditions, Strategy, attempt
 from mlejax.runner.engine import Engine
+from mlejax.solvers.base import ACCURATE
 from mlejax.solvers.bounds import is_landed
 from mlejax.status import Ending, Verdict
 from mlejax.verdicts import evidence
@@ -175,10 +176,10 @@ def _choose(runs: Findings, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     top = highest(np.where(eligible, runs.value, -np.inf))
     noise = highest(np.where(eligible & (runs.value == top), runs.error, 0.0))
     tied = eligible & ((runs.value == top) | same_level(top, runs.value, np.maximum(noise, runs.error)))
-    # Level runs vote on the verdict, and a draw goes to the one that claims least.
+    # Level runs vote on the verdict. A draw goes to the one that claims least, and then to one that kept its digits.
     reached, ballot = runs.ending <= Ending.FLAT, group * len(Ending) + runs.ending
     votes = np.bincount(ballot, tied)[ballot]
-    order = np.lexsort((runs.ending != Ending.FINITE_SUPREMUM, -votes, ~reached, ~tied, group))
+    order = np.lexsort((runs.error > ACCURATE, runs.ending != Ending.FINITE_SUPREMUM, -votes, ~reached, ~tied, group))
     chosen = order[np.flatnonzero(np.diff(group[order], prepend=-1))]
     return chosen, np.bincount(group, ~eligible & ((runs.value > top) | (runs.ending == Ending.SPIKE))).astype(int)
 

@@ -13,7 +13,7 @@ from mlejax.verdicts import rules
 from mlejax.verdicts.findings import Runs
 from mlejax.verdicts.rules import Course, Side
 from mlejax.verdicts.stretch import Stretch
-from mlejax.verdicts.walks import Walk, follows, motion, spot, walk
+from mlejax.verdicts.walks import ON_ITS_WAY, Spot, Walk, follows, motion, spot, walk
 
 _MOST_WALKS = 6
 """With more held coordinates than this, those of a kind are walked together."""
@@ -21,6 +21,8 @@ INSIDE = 20.0
 """A coordinate that is on a bound but does not press on it is examined from this many units inside."""
 _ANOTHER_BASIN = 0.01
 """A walk that gains this much has left the place where the earlier ones were judged."""
+_LEAST_CLOSING = 0.05
+"""An element goes to its bound with a walked one if it nears it as this power of that one, or faster."""
 _FEW_STEPS = 20
 
 
@@ -121,6 +123,12 @@ def judge_next(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
         marks[afresh] = 0
     state.releases[afresh] += 1
     trees.put(base, rose, trees.take(best, rose))
+    # A steep approach is level while its parameter is still of an ordinary size, which would belie the verdict.
+    travelled = np.abs(walked * (stretch.position(base.point) - stretch.position(stretch.start))).max(1)
+    further = ahead.inner.solved
+    early = (course == Course.LIMIT) & ~rose & (travelled < ON_ITS_WAY) & (further.stop == Stop.CERTIFIED)
+    early &= rules.is_accurate(further.at.error, further.at.magnitude)
+    trees.put(base, early, trees.take(further, early))
     alone = (
         ((state.marks.to_bound | state.marks.to_infinity).sum(1) == moving_before + 1)
         & (course == Course.LIMIT)
@@ -175,9 +183,9 @@ def _mark(
     layout, given, outer = runs.layout, runs.given, ahead.outer
     (early_rates, early_errors), (rates, errors) = motion(runs, ahead.inner), motion(runs, outer)
     point, moves = outer.solved.point, follows(runs, outer)
-    step = 1e-3 / np.maximum(np.abs(outer.tangent * layout.logarithmic).max(1, keepdims=True), 1.0)
-    closing = (layout.log_margin(point + step * outer.tangent, given) - layout.log_margin(point, given)) / step
-    to_bound = (moves | (errors == 0)) & (closing < -0.05)
+    # What tends to a value short of its limit slows down on the way.
+    closing = _closing(runs, outer)
+    to_bound = (moves | (errors == 0)) & (closing > _LEAST_CLOSING) & ~(closing < _closing(runs, ahead.inner) / 2)
     has_room = np.isinf(np.where(rates > 0, given[:, 2], given[:, 1]))
     to_infinity = moves & has_room & (rates * early_rates >= early_rates**2 / 2) & ~to_bound
     is_limit, is_flat = (course == Course.LIMIT)[:, None], (course == Course.FLAT)[:, None]
@@ -190,3 +198,10 @@ def _mark(
     marks.level[:] |= ((course == Course.MAXIMUM) & was_level)[:, None] & followers
     first = is_flat[:, 0] & ~marks.ridge.any(1)
     marks.ridge[first] = np.where(followers, motion(runs, ahead.best)[0], 0.0)[first]
+
+
+def _closing(runs: Runs, at: Spot) -> np.ndarray:
+    """By how much the logarithm of each element's distance from its limit falls, in a unit of the walk."""
+    layout, point = runs.layout, at.solved.point
+    step = 1e-3 / np.maximum(np.abs(at.tangent * layout.logarithmic).max(1, keepdims=True), 1.0)
+    return (layout.log_margin(point, runs.given) - layout.log_margin(point + step * at.tangent, runs.given)) / step

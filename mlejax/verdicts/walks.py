@@ -27,6 +27,8 @@ _GENTLE = 1e-3
 """A fall of less than this is close enough to its start to show what kind it is, and hides no rise before it."""
 _STEEPEST_LIMIT = 100
 """Beside a limit, a fall grows by a few times its size in a unit, or 20 in a normal tail. After a plateau, far more."""
+_SLOWEST_LIMIT = 100
+"""An approach to a limit is taken to gain most of what is left within so many units."""
 _NEAR_ENOUGH = 1e-6
 """A slope, for each unit, that leaves less to gain than is promised of any log-likelihood."""
 _FAR_OUT = 40.0
@@ -34,6 +36,8 @@ SQUARE_OVERFLOWS = 350.0
 """From here on, a derivative that is 0 may have underflowed."""
 _PINNING = 20.0
 """From here on, what a limit pins is near its last digits, and a walk goes no further than it must."""
+ON_ITS_WAY = 5.0
+"""So many units from its start, a parameter is over a hundred times nearer to its bound, or as much larger."""
 _BEYOND = 12.0
 """A profile that is level to this many units past the start, and past 1, is taken to stay so."""
 _FURTHEST = np.array([700.0, 700.0, 34.0])
@@ -50,7 +54,8 @@ class Spot(NamedTuple):
 
 
 class Walk(NamedTuple):
-    """`best` is where the profile last rose, or began. `inner` and `outer` are its last two points that did not fall.
+    """`best` is where the profile last rose, or began. `inner` and `outer` are its last two points that did not fall,
+    of those at which the other parameters had a regular maximum: elsewhere there is no telling how they follow.
 
     `followers` are the elements that moved with it while it was level. `curable` says that its fall is undone by taking
     another parameter further toward its limit, and `involved` marks the walked coordinates that take part in it.
@@ -97,6 +102,13 @@ def follows(runs: Runs, at: Spot) -> np.ndarray:
     return np.asarray(np.abs(rates) > np.minimum(0.01 * errors, 0.1 * sizes))
 
 
+def _has_followed(runs: Runs, here: Spot, there: Spot, length: np.ndarray) -> np.ndarray:
+    """Beside an element that moves very fast, the others' rates are rounding error, which no real move bears out."""
+    before, after = (runs.layout.constrain(each.solved.point, runs.given) for each in (here, there))
+    least = 1e-3 * np.minimum(length, 1.0)[:, None] * np.fmin(motion(runs, there)[1], np.abs(before))
+    return np.asarray(follows(runs, there) & (np.abs(after - before) >= least))
+
+
 def walk(
     runs: Runs, base: Outcome, held: np.ndarray, direction: np.ndarray, stretch: Stretch, limits: np.ndarray
 ) -> Walk:
@@ -104,7 +116,7 @@ def walk(
     count, layout = len(held), runs.layout
     first, curvature = spot(base, stretch, direction)
     no, every = np.zeros(count, bool), np.arange(count)
-    best, inner, outer = (trees.take(first, every) for _ in range(3))
+    best, inner, outer, furthest = (trees.take(first, every) for _ in range(4))
     result = Walk(
         np.full(count, Side.WALL),
         best,
@@ -126,12 +138,12 @@ def walk(
     )
 
     # What the limits that are already known have still to give is not this walk's to claim.
-    unclaimed = 2 * np.abs(first.slopes * limits).sum(1)
+    unclaimed = 2 * _left_to_gain(base, stretch, limits)
 
     going = every
     for _ in range(_MOST_STEPS):
         some, along, scale = runs[going], direction[going], trees.take(stretch, going)
-        here, top = trees.take((outer, best), going)
+        here, top = trees.take((furthest, best), going)
         room = np.where(along != 0, _FURTHEST[layout.limits] - along * scale.position(here.solved.point), np.inf).min(1)
         length = np.clip(room, 0.0, step[going])
         solved = stride(some, here, along, length, scale, held[going])
@@ -153,19 +165,23 @@ def walk(
         rises, falls = ~lost & (gain > level), ~lost & (gain < -level)
         is_level, turned = ~(lost | rises | falls), there.slope * np.minimum(length, 1.0) < -2 * level
         kept = going[rises | is_level]
-        trees.put(inner, kept, trees.take(here, rises | is_level))
-        trees.put(outer, kept, trees.take(there, rises | is_level))
+        trees.put(furthest, kept, trees.take(there, rises | is_level))
+        regular = (rises | is_level) & ((solved.stop == Stop.CERTIFIED) | (outer.solved.stop[going] != Stop.CERTIFIED))
+        trees.put(inner, going[regular], trees.take(outer, going[regular]))
+        trees.put(outer, going[regular], trees.take(there, regular))
         trees.put(best, going[rises], trees.take(there, rises))
         distance[kept] += length[rises | is_level]
         result.rose[going] |= rises
         result.was_level[going] |= is_level & (distance[going] > 1e-3)
-        result.followers[going] |= is_level[:, None] & (solved.stop == Stop.CERTIFIED)[:, None] & follows(some, there)
+        result.followers[going] |= (is_level & (solved.stop == Stop.CERTIFIED))[:, None] & _has_followed(
+            some, here, there, length
+        )
         losses[going] += lost
         setbacks[going] += lost | falls
         bracketed[going] = (bracketed[going] | lost | falls) & ~rises
         step[going] = np.where(lost, length / 4, np.where(bracketed[going], length / 2, 2 * length))
         # Far out in a logarithm, an approach that is still going on is one in the logarithm of that.
-        position = np.abs(along * scale.position(outer.solved.point[going])).max(1)
+        position = np.abs(along * scale.position(furthest.solved.point[going])).max(1)
         reach = np.maximum(position - _FAR_OUT, 1.0)
         longest = np.fmax(np.log(there.slope / level) / 3, np.maximum(reach / 2, 2.0))
         step[going[rises]] = np.minimum(step[going], longest)[rises]
@@ -177,17 +193,18 @@ def walk(
             )
             result.curable[going[suspect]] = _recovers(some[suspect], *args)
         result.involved[going[falls]] = ((along != 0) & (np.abs(there.slopes) > level[:, None] / 100))[falls]
-        spent = np.abs(outer.slope[going]) * reach < rules.LEFT_AT_A_LIMIT + 10 * outer.solved.at.error[going]
+        spent = np.abs(furthest.slope[going]) * reach < rules.LEFT_AT_A_LIMIT + 10 * furthest.solved.at.error[going]
         spent &= position < SQUARE_OVERFLOWS
-        past = np.where(along != 0, along * scale.position(solved.point) >= horizon[going], True).all(1) & (
-            distance[going] >= 3
-        )
+        beyond = np.where(along != 0, along * scale.position(solved.point) - horizon[going], np.inf).min(1)
+        past = (beyond >= 0) & (distance[going] >= 3)
+        # A rise may also end on a plateau, with a fall further on.
+        levels_off = rose & (length >= 0.5) & (beyond >= ON_ITS_WAY - _BEYOND)
         at_the_end = (
             (setbacks[going] >= _MOST_SETBACKS) | (room <= 0) | bracketed[going] & (length < 1e-4 * distance[going])
         )
         endings = {
             Side.PEAK: rose & turned & ~lost,
-            Side.OPEN: is_level & ~turned & (rose & (length >= 0.5) | past & ~bracketed[going])
+            Side.OPEN: is_level & ~turned & (levels_off | past & ~bracketed[going])
             | tired
             | rises & (np.abs(there.slope) < 10 * level) & (np.abs(here.slope) < _NEAR_ENOUGH) & (position > _PINNING)
             | spent
@@ -200,7 +217,7 @@ def walk(
             Side.GRADUAL: gentle & (there.slope > _STEEPEST_LIMIT * gain),
             Side.WALL: at_the_end
             & ((2 * losses[going] > setbacks[going]) | rose)
-            & ((outer.slope[going] > 0) | (position >= SQUARE_OVERFLOWS)),
+            & ((furthest.slope[going] > 0) | (position >= SQUARE_OVERFLOWS)),
             Side.ABRUPT: gentle | at_the_end,
         }
         side = np.select(list(endings.values()), list(endings), -1)
@@ -208,6 +225,13 @@ def walk(
         if not (going := going[side < 0]).size:
             break
     return result
+
+
+def _left_to_gain(solved: Outcome, stretch: Stretch, limits: np.ndarray) -> np.ndarray:
+    """An exponential approach to a limit has its slope squared over its curvature to go."""
+    at, curvature = spot(solved, stretch, limits)
+    slope = np.abs(at.slopes * limits).sum(1)
+    return np.asarray(slope * np.fmax(slope / np.fmax(curvature, slope / _SLOWEST_LIMIT), 1.0))
 
 
 def _recovers(
