@@ -32,6 +32,7 @@ def confirm(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) ->
     """
     if not (wanted := np.flatnonzero(outcome.stop != Stop.ABANDONED)).size:
         return outcome
+    _take_the_last_step(runs, outcome)
     value, error = runs[wanted].bounded_values(outcome.point[wanted])
     error = np.maximum(error, outcome.at.error[wanted])
     stands = rules.is_confirmed(outcome.value[wanted], value, error, outcome.at.magnitude[wanted])
@@ -39,8 +40,19 @@ def confirm(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) ->
     outcome.at.value[wanted], outcome.at.error[wanted] = value, error
     # Where the start has no value, there is nothing to make again.
     if (lost := wanted[~stands & (np.isfinite(value) | (outcome.stop[wanted] != Stop.NOT_FINITE))]).size:
-        trees.put(outcome, lost, runs[lost].maximise(starts[lost], max_steps, bounded=True))
+        again = runs[lost].maximise(starts[lost], max_steps, bounded=True)
+        _take_the_last_step(runs[lost], again)
+        trees.put(outcome, lost, again)
     return outcome
+
+
+def _take_the_last_step(runs: Runs, outcome: Outcome) -> None:
+    """In a very long sum, the solver stops once rounding hides its gain. The score still shows the rest of the way."""
+    hidden = (outcome.stop == Stop.CERTIFIED) & (2 * outcome.at.error > runs.tol) & outcome.solved_for.all(1)
+    if hidden.any():
+        step = np.matvec(outcome.covariance[hidden], outcome.at.score[hidden])
+        outcome.point[hidden] += np.where(is_landed(outcome.point[hidden], runs.layout.limits), 0.0, step)
+        outcome.at.score[hidden] = 0.0
 
 
 def diagnose(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) -> Findings:

@@ -13,6 +13,8 @@ LEVEL = 10
 """Log-likelihoods are level if they differ by less than this many tolerances of the solver, beyond their rounding."""
 AGREEMENT = 1e-7
 """A rewritten density must give the plain one's value to within this, beyond rounding: a tenth of the promise."""
+LONG_SUM = 1e-13
+"""The terms of a long sum each bring an error of some dozens of their last digits: this share of their sizes."""
 KEPT_DIGITS = 1e-3
 """At a strict maximum, the bound on the rounding may be this share of the sum of the terms' sizes. Such an error comes
 with the data, as with counts of 1e9, and no other point would avoid it."""
@@ -135,13 +137,11 @@ def level(tol: Any, error: Any) -> Any:
 
 def is_confirmed(claimed: Any, value: Any, error: Any, magnitude: Any) -> Any:
     """Whether the value that a solver `claimed` is the plain density's `value`, and that has kept its digits."""
-    rounding_of_the_sum = 1e-14 * magnitude
-    return (abs(claimed - value) <= AGREEMENT + 2 * error + rounding_of_the_sum) & is_accurate(error, magnitude)
+    return (abs(claimed - value) <= AGREEMENT + 2 * error + LONG_SUM * magnitude) & is_accurate(error, magnitude)
 
 
 def is_accurate(error: Any, magnitude: Any) -> Any:
-    # The terms of a long sum each bring an error of some dozens of their last digits.
-    return error <= ACCURATE + 1e-13 * magnitude
+    return error <= ACCURATE + LONG_SUM * magnitude
 
 
 def _first(table: list[tuple[Any, Any]], otherwise: Any) -> Any:

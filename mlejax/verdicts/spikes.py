@@ -16,6 +16,10 @@ _END_OF_FLOATS = 60.0
 """So many units out, a power of the parameter or of its inverse may be near the end of a float's range."""
 _COLLAPSED = 15.0
 """A logarithm that has come so far with the one that explodes is named with it."""
+_AWAY = 100.0
+"""So many times as far from a pole, a logarithm has fallen by a twentieth of what its tangent has."""
+_ROUGHLY = 1e-3
+"""A tolerance that is ample for falls of a tenth and more."""
 _STEPS = 200
 
 
@@ -24,9 +28,17 @@ def explosions(runs: Runs, solved: Outcome, stretch: Stretch) -> np.ndarray:
     at, inside = solved.at, ~is_landed(solved.point, runs.layout.limits)
     slope, curvature = stretch.derivatives(solved.point, at.score, at.information.diagonal(0, 1, 2))
     position = stretch.position(solved.point)
-    travelled = np.where(inside, position - stretch.position(stretch.start), 0.0)
+    start = stretch.position(stretch.start)
+    # A parameter that has changed its sign has been growing only since then.
+    travelled = np.where(inside, position - start * (runs.layout.logarithmic | (start * position > 0)), 0.0)
     soaring = (solved.value > ENORMOUS)[:, None] & (np.abs(slope) > 1e-3 * solved.value[:, None])
-    result = inside & (soaring | evidence.is_singular(slope, curvature))
+    singular = inside & evidence.is_singular(slope, curvature)
+    if singular.any():
+        run, coordinate = np.nonzero(singular)
+        axis = np.arange(runs.layout.size) == coordinate[:, None]
+        args = *trees.take((solved, stretch), run), axis, slope[singular], curvature[singular]
+        singular[run, coordinate] = _falls_as_a_logarithm(runs[run], *args)
+    result = inside & soaring | singular
 
     at_the_end = ~rules.is_accurate(at.error, at.magnitude) | (np.abs(position) > _END_OF_FLOATS).any(1)
     if (some := at_the_end & (np.abs(travelled) > _FAR).any(1) & ~result.any(1)).any():
@@ -43,9 +55,19 @@ def explosions(runs: Runs, solved: Outcome, stretch: Stretch) -> np.ndarray:
     return np.asarray(result)
 
 
+def _falls_as_a_logarithm(
+    runs: Runs, solved: Outcome, stretch: Stretch, axis: np.ndarray, slope: np.ndarray, curvature: np.ndarray
+) -> np.ndarray:
+    """Whether the values bear out a pole. Beside a wall, derivatives that have lost their digits look like one."""
+    to_the_pole = slope / -curvature
+    fall = solved.value - runs.values(stretch.moved(solved.point, axis * (1 - _AWAY) * to_the_pole[:, None]))
+    return np.asarray(np.abs(np.log(fall / (slope * to_the_pole * np.log(_AWAY)))) < 1)
+
+
 def _keeps_growing(runs: Runs, solved: Outcome, stretch: Stretch, back: np.ndarray, distance: np.ndarray) -> np.ndarray:
     """Follow the profile back by a short step, and then by two thirds of the way that the run came."""
     # At the end of the floats there is no maximum to mistake for a spike, and no derivative close by.
+    runs = runs.loosened(_ROUGHLY)
     points, first = [solved], np.where(distance > 2 * _END_OF_FLOATS, distance / 12, 0.5)
     for length in (first, *[distance / 12] * 8):
         points.append(stride(runs, spot(points[-1], stretch, back)[0], back, length, stretch, back != 0))
@@ -60,7 +82,7 @@ def step_back(runs: Runs, solved: Outcome, held: np.ndarray, starts: np.ndarray)
     """
     point = solved.point.copy()
     if (spent := ~rules.is_accurate(solved.at.error, solved.at.magnitude)).any():
-        point[spent] = runs[spent].climb(starts[spent], _STEPS, max_error=ACCURATE).point
+        point[spent] = runs[spent].loosened(_ROUGHLY).climb(starts[spent], _STEPS, max_error=ACCURATE).point
     rest = runs.climb(point, _STEPS, free=~held, max_error=ACCURATE)
     pinned = rest.covariance.diagonal(0, 1, 2) < 1e-16 * np.where(runs.layout.logarithmic, 1.0, rest.point**2 + 1e-30)
     if (again := (rest.stop != Stop.CERTIFIED) & pinned.any(1)).any():
