@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from mlejax.one_kernel import compile_whole
+from mlejax.one_kernel import compile_serial
 
 
 class Cache:
@@ -43,32 +43,33 @@ Program = Callable[..., Any]
 
 
 def compiled(
-    key: Hashable, function: Program, *args: Any, hasty: bool = False, whole: Program | None = None
+    key: Hashable, function: Program, *args: Any, hasty: bool = False, serial: Program | None = None, donated: int = 0
 ) -> Program:
     """`function` compiled for arguments shaped like `args`. The key must stand for all that it closes over.
 
-    `hasty` trades the speed of the program for that of compiling it. `whole` gives the same result as `function`, and
-    is used in its place if it can be compiled as one kernel.
+    `hasty` trades the speed of the program for that of compiling it. `serial` gives the same result as `function`, and
+    is used in its place if `compile_serial` takes it. The first `donated` arguments are overwritten.
     """
     options = _UNOPTIMISED if hasty else {}
 
     def make() -> Program:
-        kernel = whole and compile_whole(whole, args, options)
-        return kernel or jax.jit(lambda *arrays: function(*arrays)).lower(*args).compile(options)
+        if program := serial and compile_serial(serial, args, options, donated):
+            return program
+        return jax.jit(lambda *arrays: function(*arrays), donate_argnums=range(donated)).lower(*args).compile(options)
 
     return _executables.get(_signature(key, args, hasty), make)
 
 
-def compiled_meanwhile(key: Hashable, function: Program, *args: Any, hasty: bool, whole: Program) -> Program:
+def compiled_meanwhile(key: Hashable, function: Program, *args: Any, hasty: bool, **options: Any) -> Program:
     """As `compiled`, but on another thread, so that the caller can compile something else before the first call."""
     if _signature(key, args, hasty) in _executables:
-        return compiled(key, function, *args, hasty=hasty, whole=whole)
+        return compiled(key, function, *args, hasty=hasty, **options)
     pool = ThreadPoolExecutor(1)
     device = current_device()
 
     def on_the_device() -> Program:
         with jax.default_device(device):
-            return compiled(key, function, *args, hasty=hasty, whole=whole)
+            return compiled(key, function, *args, hasty=hasty, **options)
 
     program = pool.submit(on_the_device)
     pool.shutdown(wait=False)

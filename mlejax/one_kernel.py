@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
@@ -38,16 +39,22 @@ _LARGEST_PRODUCT = 2**16
 """In multiplications. A library is faster beyond this."""
 
 
-def compile_whole(function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Callable[..., Any] | None:
-    """`function` as one kernel, or None if it does anything that such a kernel is not known to do well."""
-    if jax.default_backend() != "cpu" or jax.__version_info__ >= _FIRST_UNTESTED_JAX:
-        return None
-    jaxpr, shapes = jax.make_jaxpr(lambda *arrays: function(*arrays), return_shape=True)(*args)
-    if not all(map(_is_supported, _equations(jaxpr))):
-        return None
+class _Unsupported(Exception):
+    pass
 
-    def outer(*arrays: Any) -> Any:
-        leaves = jax.tree.leaves(arrays)
+
+def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark all or part of a program that goes to `compile_serial`.
+
+    XLA quietly ignores the mark on a part that copies a large array, or that reads several side by side. So a loop over
+    a large table should stay outside.
+    """
+
+    def marked(*args: Any) -> Any:
+        jaxpr, shapes = jax.make_jaxpr(lambda *arrays: function(*arrays), return_shape=True)(*args)
+        if not all(map(_is_supported, _equations(jaxpr))):
+            raise _Unsupported
+        leaves = jax.tree.leaves(args)
 
         def inner(filled: dict[int, jax.Array]) -> Any:
             operands = [filled[i] if leaf.size else jnp.zeros_like(leaf) for i, leaf in enumerate(leaves)]
@@ -56,14 +63,21 @@ def compile_whole(function: Callable[..., Any], args: Any, options: dict[str, An
             return core.jaxpr_as_fun(jaxpr)(*operands), witness
 
         results = jax.jit(inner)({i: leaf for i, leaf in enumerate(leaves) if leaf.size})
-        results, witness = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
-        return jax.tree.unflatten(jax.tree.structure(shapes), results), witness
+        results, _ = lax.optimization_barrier(set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false"))
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
-    try:
-        program = jax.jit(outer).lower(*args).compile(options | _OPTIONS)
-    except jax.errors.JaxRuntimeError:
+    return marked
+
+
+def compile_serial(function: Callable[..., Any], args: Any, options: dict[str, Any], donated: int = 0) -> Any:
+    """For one CPU thread. None if a marked part does anything that one kernel is not known to do well."""
+    if jax.default_backend() != "cpu" or jax.__version_info__ >= _FIRST_UNTESTED_JAX:
         return None
-    return lambda *arrays: program(*arrays)[0]
+    try:
+        program = jax.jit(lambda *arrays: function(*arrays), donate_argnums=range(donated))
+        return program.lower(*args).compile(options | _OPTIONS)
+    except (_Unsupported, jax.errors.JaxRuntimeError):
+        return None
 
 
 def _equations(jaxpr: Any) -> Iterator[Any]:

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from mlejax.likelihood.corrections import corrected
 from mlejax.likelihood.graph import trace
-from mlejax.one_kernel import compile_whole
+from mlejax.one_kernel import as_one_kernel, compile_serial
 from mlejax.runner.windows import blocks_at, window_on
 from tests import models
 
@@ -16,11 +16,25 @@ on_a_tested_cpu = pytest.mark.skipif(
 )
 
 
+def one_kernel(function, args):
+    return compile_serial(as_one_kernel(function), args, {})
+
+
 @on_a_tested_cpu
 class TestOneKernel:
     def test_operands_that_are_unread_or_empty(self):
-        program = compile_whole(lambda x, unread, empty: 2 * x + empty.sum(), (np.ones(3), np.ones(2), np.ones(0)), {})
+        program = one_kernel(lambda x, unread, empty: 2 * x + empty.sum(), (np.ones(3), np.ones(2), np.ones(0)))
         assert_array_equal(program(np.arange(3.0), np.ones(2), np.ones(0)), [0, 2, 4])
+
+    def test_the_body_of_a_loop(self):
+        body = as_one_kernel(lambda x, unread: 2 * x)
+
+        def function(x, unread):
+            return jax.lax.while_loop(lambda x: x[0] < 5, lambda x: body(x, unread), x)
+
+        program = compile_serial(function, (np.ones(3), np.ones(2)), {})
+        assert "xla_cpu_small_call" in program.as_text()
+        assert_array_equal(program(np.arange(1.0, 4.0), np.ones(2)), [8, 16, 24])
 
     def test_large_constants_and_branches(self, rng):
         table, x = rng.normal(size=(2, 300_000))
@@ -28,7 +42,7 @@ class TestOneKernel:
         def function(x):
             return jax.lax.cond(x[0] > -100, lambda: jnp.exp(x) * table, lambda: x)
 
-        assert_allclose(compile_whole(function, (x,), {})(x), np.exp(x) * table, rtol=1e-14)
+        assert_allclose(one_kernel(function, (x,))(x), np.exp(x) * table, rtol=1e-14)
 
     @pytest.mark.parametrize(
         "function",
@@ -42,13 +56,13 @@ class TestOneKernel:
     )
     def test_common_functions_and_their_derivatives_keep_it(self, function):
         graph = corrected(trace(function, np.float64(0))[0])
-        program = compile_whole(jax.value_and_grad(lambda x: graph(x)[0]), (np.float64(0.4),), {})
+        program = one_kernel(jax.value_and_grad(lambda x: graph(x)[0]), (np.float64(0.4),))
         slope = (function(0.4 + 1e-6) - function(0.4 - 1e-6)) / 2e-6
         assert_allclose(program(np.float64(0.4)), [function(0.4), slope], rtol=1e-7)
 
     @pytest.mark.parametrize("function", [jnp.sort, jnp.linalg.cholesky, lambda a: a @ a, lambda a: a.astype("f4")])
     def test_steps_aside(self, function):
-        assert compile_whole(function, (np.eye(100),), {}) is None
+        assert one_kernel(function, (np.eye(100),)) is None
 
 
 @pytest.mark.parametrize("offset", range(8))

@@ -13,6 +13,7 @@ from mlejax.cache import compiled
 from mlejax.data.datasets import Datasets
 from mlejax.likelihood.density import Density
 from mlejax.likelihood.tracing import density_of, trace_on_row
+from mlejax.one_kernel import as_one_kernel
 from mlejax.parameters.schema import Leaf, Schema, named_values
 
 _NO_DATA = Datasets([], [], np.zeros(1, int))
@@ -48,9 +49,8 @@ class Quantity(NamedTuple):
             np.clip(_ELEMENTS_AT_ONCE // (width * self.schema.elements * at.shape[1]), 1, 1024 if len(at) > 8 else 1)
         )
         function = jax.vmap(partial(compute, self), (0, None))
-        program = compiled(
-            (compute, self.function), function, np.zeros((size, at.shape[1])), self.captured, whole=function
-        )
+        args = np.zeros((size, at.shape[1])), self.captured
+        program = compiled((compute, self.function), function, *args, serial=as_one_kernel(function))
         parts = [
             jax.device_get(program(at[np.minimum(span.start + np.arange(size), len(at) - 1)], self.captured))
             for span in trees.spans(len(at), size)

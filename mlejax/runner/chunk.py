@@ -15,6 +15,7 @@ from mlejax.data.datasets import Datasets, places
 from mlejax.likelihood.objective import Block, Objective
 from mlejax.likelihood.surface import View
 from mlejax.likelihood.terms import Addend, Terms
+from mlejax.one_kernel import as_one_kernel
 from mlejax.runner.blocks import BlockIndex, block_counts, gather_blocks, index_blocks
 from mlejax.runner.plan import Plan
 from mlejax.runner.threads import Session
@@ -47,10 +48,12 @@ class Chunk:
 
     def __init__(self, job: Job, dataset: np.ndarray, view: View, addends: tuple[Addend, ...], workers: int) -> None:
         self.job, self.workers = job, workers
-        self.width = job.plan.narrow if len(dataset) <= job.plan.narrow else job.plan.width
+        self.count, self.width = len(dataset), job.plan.width
+        self.padding = np.minimum(np.arange(self.width), self.count - 1)
+        """An index that fills the chunk's width by repeating the last lane."""
         self.terms = Terms.of(addends, job.objective.layout)
         by_lane = view, tuple(addend.setting for addend in addends)
-        self.view, self.settings = jax.device_put(trees.take(by_lane, self.padding(len(dataset), job.plan.width)))
+        self.view, self.settings = jax.device_put(trees.take(by_lane, self.padding))
         self.term_arrays = tuple(addend.captured for addend in addends)
         # A diagnosis comes back to the same few datasets many times over.
         members, index, segments = job.recent.get(job.objective.key, (np.array([-1]), None, {}))
@@ -74,16 +77,23 @@ class Chunk:
         self._pairs = np.split(np.stack([lane[by_block], block, place[by_block]]), starts, axis=1)
         self._programs: dict[Hashable, Program] = {}
 
-    def padding(self, lanes: int, width: int | None = None) -> np.ndarray:
-        """An index that fills the chunk's width by repeating the last lane."""
-        return np.minimum(np.arange(width or self.width), lanes - 1)
+    def padded(self, array: Any, fill: int = 0) -> Any:
+        """An array with a row for each lane in use, at the chunk's width."""
+        if len(array) == self.width:
+            return array
+        result = np.zeros((self.width, *array.shape[1:]), array.dtype)
+        result[: len(array)] = array
+        if fill:
+            result[len(array) :] = fill
+        return result
+
+    def cropped[Record](self, record: Record) -> Record:
+        """The lanes in use, on the host."""
+        return jax.tree.map(lambda array: np.asarray(array)[: self.count], record)
 
     def sums(self, quantity: str, points: Any, wanted: np.ndarray, stride: int = 1) -> Any:
         """A method of the objective with its added terms, for each wanted lane, from every `stride`-th block."""
-        job = self.job
-        if self.width < job.plan.width:
-            points, few = np.zeros((len(points), job.plan.width)), points
-            points[:, : self.width] = few
+        job, points = self.job, self.padded(points)
 
         # The rows of a chunk that has the threads to itself are spread over the devices.
         devices = job.plan.devices if self.workers > 1 and len(self._pairs) > 1 else (current_device(),)
@@ -98,8 +108,7 @@ class Chunk:
                 with jax.default_device(device):
                     args = (points, self.view, self._segment(number), job.captured, work)
                     if (quantity, device) not in self._programs:
-                        function = partial(_sum_over_tiles, getattr(job.objective, quantity))
-                        self._programs[quantity, device] = self._compiled((quantity, job.objective.key), function, args)
+                        self._programs[quantity, device] = self._summing(job.objective, quantity, args)
                     total = _add(total, self._programs[quantity, device](*args))
             return total if len(self._pairs) == 1 or total is None else np.asarray(total)
 
@@ -109,19 +118,18 @@ class Chunk:
             for part in job.session.map(over_segment, range(len(self._pairs))[group], self.workers):
                 total = _add(total, part)
         if stride > 1:
-            blocks = self.block_count[self.padding(len(self.block_count), job.plan.width)]
+            blocks = self.block_count[self.padding]
             total = np.asarray(total) * (blocks / -(-blocks // stride))[:, None]
         if self.terms.terms:
             total = _add(total, self._added_terms(quantity, points, np.flatnonzero(wanted)))
-        return total if self.width == job.plan.width else np.asarray(total)[: self.width]
+        return total
 
     def _added_terms(self, quantity: str, points: Any, lanes: np.ndarray) -> jax.Array:
         """They have a program of their own, so that a new one does not compile the density again."""
         work = np.full((2, self.job.plan.width), self.job.plan.width, np.int32)
         work[:, : len(lanes)] = lanes
         args = (points, self.view, self.settings, self.term_arrays, work)
-        function = partial(_sum_over_tiles, getattr(self.terms, quantity))
-        return self._compiled((quantity, self.terms.key), function, args, whole=True)(*args)
+        return self._summing(self.terms, quantity, args)(*args)
 
     @cached_property
     def all_blocks(self) -> Block:
@@ -153,15 +161,25 @@ class Chunk:
         ):
             job.unconfirmed[key] = blocks
         args = (blocks, job.captured, np.int64(len(index.dataset)))
-        function = partial(_prepare_by_tiles, job.objective.prepare)
-        return job.objective.prepared(blocks, self._compiled(("prepare", job.objective.kernel), function, args)(*args))
+        objective, kernel = job.objective, job.objective.kernel
+        program = self._compiled(("prepare", kernel), _prepare_by_tiles, objective.prepare, args, job.plan.whole)
+        return objective.prepared(blocks, program(*args))
 
-    def _compiled(self, key: Hashable, by_tiles: Program, args: Any, whole: bool = False) -> Program:
+    def _summing(self, summand: Objective | Terms, quantity: str, args: Any) -> Program:
+        by_tiles, whole = partial(_sum_over_tiles, quantity), self.job.plan.whole or summand is self.terms
+        return self._compiled((quantity, summand.key), by_tiles, getattr(summand, quantity), args, whole)
+
+    def _compiled(self, key: Hashable, by_tiles: Program, of_block: Program, args: Any, whole: bool) -> Program:
         """Tiles spread the cost of dispatching each operation. A single kernel has no such cost."""
-        plan = self.job.plan
-        single = partial(by_tiles, 1) if whole or plan.whole else None
-        key = key, plan.tile, plan.whole
-        return compiled(key, partial(by_tiles, plan.tile), *args, hasty=plan.hasty, whole=single)
+        plan, has_loop = self.job.plan, self.job.objective.density.cost.has_loop
+        tiled: Program = partial(by_tiles, of_block, plan.tile)
+        if whole and has_loop:
+            serial: Program | None = partial(by_tiles, as_one_kernel(of_block), 1)
+        elif whole:
+            serial = as_one_kernel(partial(by_tiles, of_block, 1))
+        else:
+            serial = tiled if plan.serial else None
+        return compiled((key, plan.tile, whole, plan.serial), tiled, *args, hasty=plan.hasty, serial=serial)
 
 
 def _add(total: Any, part: Any) -> Any:
@@ -187,15 +205,14 @@ def _prepare_by_tiles(prepare: Callable[..., Any], tile: int, blocks: Block, cap
     return lax.fori_loop(0, -(-count // tile), store, empty)
 
 
-def _sum_over_tiles(
-    quantity: Callable[..., jax.Array], tile: int, points: Any, view: View, segment: Block, captured: Any, work: Any
-) -> jax.Array:
+def _sum_over_tiles(quantity: str, of_block: Callable[..., jax.Array], tile: int, *args: Any) -> jax.Array:
     """`work` lists pairs of a lane and a block. It ends in pairs with a lane that is out of range."""
-    width = points.shape[1]
+    points, view, segment, captured, work = args
+    width, size = points.shape
     count = (work[0] < width).sum()
 
     def of_pair(lane: jax.Array, block: jax.Array) -> jax.Array:
-        return quantity(_entry(points.T, lane), _entry(view, lane), _entry(segment, block), captured)
+        return of_block(_entry(points, lane), _entry(view, lane), _entry(segment, block), captured)
 
     def add_tile(number: jax.Array, sums: jax.Array) -> jax.Array:
         if tile == 1:
@@ -206,8 +223,7 @@ def _sum_over_tiles(
         lanes, blocks = work[:, jnp.minimum(position, count - 1)]
         return sums.at[jnp.where(position < count, lanes, width)].add(jax.vmap(of_pair)(lanes, blocks), mode="drop")
 
-    size = points.shape[0]
-    length = 2 + {"first_order": size, "second_order": size + size**2}.get(quantity.__name__, 0)
+    length = 2 + {"first_order": size, "second_order": size + size**2}.get(quantity, 0)
     sums: jax.Array = lax.fori_loop(0, -(-count // tile), add_tile, jnp.zeros((width, length)))
     return sums
 

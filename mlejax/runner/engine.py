@@ -16,9 +16,10 @@ from mlejax.likelihood.terms import Addend, Boxed
 from mlejax.parameters.layout import Layout
 from mlejax.runner.blocks import block_counts
 from mlejax.runner.chunk import Chunk, Job
-from mlejax.runner.methods import Method, Newton, unpack
+from mlejax.runner.lanes import unpack
+from mlejax.runner.methods import Method, Newton
 from mlejax.solvers import newton
-from mlejax.solvers.base import Evaluation, Outcome, Stop, iterate
+from mlejax.solvers.base import Evaluation, Outcome, Stop
 
 _STRAGGLER_SHARE = 8
 _NARROWEST_SHARE = 32
@@ -125,8 +126,7 @@ class Engine:
 
     def _sums(self, points: np.ndarray, quantity: str, wanted: Any) -> np.ndarray:
         def of_chunk(runs: np.ndarray, chunk: Chunk) -> np.ndarray:
-            padded = np.ascontiguousarray(points[runs[chunk.padding(len(runs))]].T)
-            return np.asarray(chunk.sums(quantity, padded, np.ones(len(runs), bool)))[: len(runs), wanted].copy()
+            return chunk.cropped(chunk.sums(quantity, points[runs], np.ones(len(runs), bool)))[:, wanted].copy()
 
         return np.concatenate(self._map_chunks(of_chunk, np.arange(len(points))))
 
@@ -164,26 +164,18 @@ class Engine:
         while len(pending):
 
             def of_chunk(runs: np.ndarray, chunk: Chunk, pending: np.ndarray = pending, parked: Any = parked) -> Any:
-                lanes = runs[chunk.padding(len(runs))]
-                index = (..., np.searchsorted(pending, lanes))
-                state = method.begin(chunk, lanes) if parked is None else trees.take(parked, index)
-                state.stop[len(runs) :] = Stop.HALTED
-                state = method.warm_up(chunk, state, runs) if parked is None else state
-                plan = self.job.plan
-                alone = len(pending) <= plan.width and chunk.width == plan.narrow
-                stragglers = 0 if alone else len(runs) // _STRAGGLER_SHARE
-                stragglers = max(stragglers, plan.narrow // 2) if chunk.width > plan.narrow else stragglers
-                state = iterate(method.advancer(chunk, state), state, stragglers, self.job.session.tick)
-                running = np.flatnonzero(np.asarray(state.stop) == Stop.RUNNING)
+                if parked is None:
+                    state = method.begin(chunk, runs)
+                else:
+                    state = trees.take(parked, np.searchsorted(pending, runs))
+                state = method.advance(chunk, state, len(runs) // _STRAGGLER_SHARE * (len(runs) < len(pending)))
+                running = np.flatnonzero(state.stop == Stop.RUNNING)
                 self.job.session.finish(len(runs) - len(running))
-                outcome = trees.take(method.outcome(state), slice(len(runs)))
-                rest = jax.tree.map(lambda field: np.asarray(field)[..., running], state) if running.size else None
-                return (runs, outcome), runs[running], rest
+                return (runs, method.outcome(state)), runs[running], trees.take(state, running)
 
             parts, unfinished, states = zip(*self._map_chunks(of_chunk, pending), strict=True)
             finished.append(trees.concatenate(parts))
-            pending = np.concatenate(unfinished)
-            parked = trees.concatenate([state for state in states if state is not None], -1) if len(pending) else None
+            pending, parked = np.concatenate(unfinished), trees.concatenate(states)
 
         outcome: Outcome = jax.tree.map(lambda field: np.require(field, requirements="W"), finished[0][1])
         for runs, later in finished[1:]:

@@ -13,37 +13,31 @@ import optax
 from jax import lax
 
 from mlejax import trees
-from mlejax.cache import compiled, compiled_meanwhile, current_device
+from mlejax.cache import compiled, compiled_meanwhile
 from mlejax.likelihood.graph import frozen
 from mlejax.likelihood.objective import Objective
 from mlejax.likelihood.terms import Terms
+from mlejax.one_kernel import as_one_kernel
+from mlejax.runner import lanes
 from mlejax.runner.chunk import Chunk
+from mlejax.runner.lanes import Lanes, unpack
 from mlejax.runner.warm_start import warm_start
 from mlejax.solvers import first_order, newton
-from mlejax.solvers.base import EPS, Evaluation, Outcome, Stop
+from mlejax.solvers.base import Outcome, Stop, iterate
 
 _TINY_STEP = 8
 _WORK_PER_PASS = 2**24
 
-Stepper = Callable[..., newton.State]
-
 
 class Method(Protocol):
-    """Begins runs on a chunk, advances them, and reads off where they ended."""
+    """Begins runs on a chunk, advances them, and reads off where they ended. A state has a row for each run."""
 
     def begin(self, chunk: Chunk, runs: np.ndarray) -> Any: ...
 
-    def warm_up(self, chunk: Chunk, state: Any, runs: np.ndarray) -> Any: ...
-
-    def advancer(self, chunk: Chunk, state: Any) -> Callable[[Any, np.ndarray], Any]: ...
+    def advance(self, chunk: Chunk, state: Any, stragglers: int) -> Any:
+        """Until no more than `stragglers` are running."""
 
     def outcome(self, state: Any) -> Outcome: ...
-
-
-def unpack(sums: Any, size: int) -> Evaluation:
-    """The parts of the objective's result, which has them on its first axis."""
-    information = sums[2 + size :].reshape(size, size, *sums.shape[1:]) if len(sums) > 2 + size else None
-    return Evaluation(sums[0], sums[1], sums[2 : 2 + size], information, EPS * sums[1])
 
 
 class Newton:
@@ -55,53 +49,58 @@ class Newton:
     def __init__(
         self, settings: newton.Settings, points: np.ndarray, warm_start: bool, bounded: bool, **per_run: Any
     ) -> None:
-        self._settings, self._points = jax.device_put(settings), points
+        self._settings, self._points = settings, points
         self._warm_start, self._bounded, self._per_run = warm_start, bounded, per_run
         self.warm_steps = np.zeros(len(points), int)
-        self._steppers: dict[Hashable, Stepper] = {}
 
-    def begin(self, chunk: Chunk, runs: np.ndarray) -> newton.State:
+    def begin(self, chunk: Chunk, runs: np.ndarray) -> Lanes:
         own = {name: value[runs].T if np.ndim(value) else value for name, value in self._per_run.items()}
-        return newton.init(np.ascontiguousarray(self._points[runs].T), **own)
+        state = newton.init(self._points[runs].T, **own)
+        if self._warm_start:
+            state, self.warm_steps[runs] = warm_start(chunk, state, partial(self._step_once, chunk), self._settings)
+        return Lanes.of(state)
 
-    def warm_up(self, chunk: Chunk, state: newton.State, runs: np.ndarray) -> newton.State:
-        if not self._warm_start:
-            return state
-        state, steps = warm_start(chunk, state, self._stepper(chunk, state), self._settings)
-        self.warm_steps[runs] = steps[: len(runs)]
-        return state
+    def advance(self, chunk: Chunk, state: Lanes, stragglers: int) -> Lanes:
+        step, settings = self._stepper(chunk), jax.device_put(self._settings)
+        no_bounds = jax.device_put(np.zeros((chunk.width, 2)))
 
-    def advancer(self, chunk: Chunk, state: newton.State) -> Callable[[Any, np.ndarray], Any]:
-        step = self._stepper(chunk, state)
+        def one_pass(state: Lanes, running: np.ndarray) -> Lanes:
+            bounds = chunk.sums("bounded_value", state.trial, running) if self._bounded else no_bounds
+            return step(state.table, chunk.sums("second_order", state.trial, running), bounds, settings, running)
 
-        def advance(state: newton.State, running: np.ndarray) -> newton.State:
-            bounds = [chunk.sums("bounded_value", state.trial, running)] if self._bounded else []
-            return step(state, chunk.sums("second_order", state.trial, running), self._settings, *bounds)
+        return chunk.cropped(iterate(one_pass, _widened(chunk, state), stragglers, chunk.job.session.tick))
 
-        return advance
+    def outcome(self, state: Lanes) -> Outcome:
+        return newton.outcome(state.state)
 
-    def _stepper(self, chunk: Chunk, state: newton.State) -> Stepper:
-        size, width = state.point.shape
-        if (key := (width, current_device())) in self._steppers:
-            return self._steppers[key]
-        sums = jax.ShapeDtypeStruct((width, 2 + size + size**2), np.float64)
-        hasty = chunk.job.plan.hasty and size <= _TINY_STEP
-        no_bounds = jax.device_put(np.zeros((width, 2)))
-        args = state, sums, self._settings, no_bounds
-        program = compiled_meanwhile("newton", _newton_step, *args, hasty=hasty, whole=_newton_step)
+    def _step_once(self, chunk: Chunk, state: newton.State, sums: Any, settings: newton.Settings) -> newton.State:
+        wide, no_bounds = _widened(chunk, Lanes.of(state)), np.zeros((chunk.width, 2))
+        later = self._stepper(chunk)(wide.table, chunk.padded(sums), no_bounds, settings, wide.stop == Stop.RUNNING)
+        return chunk.cropped(later).state
 
-        def step(state: newton.State, sums: Any, settings: newton.Settings, bounds: Any = no_bounds) -> newton.State:
-            later: newton.State = program(state, sums, settings, bounds)
+    def _stepper(self, chunk: Chunk) -> Callable[..., Lanes]:
+        plan, size = chunk.job.plan, self._points.shape[1]
+        shapes = [
+            jax.ShapeDtypeStruct((plan.width, length), np.float64)
+            for length in (lanes.row_length(size), 2 + size + size**2, 2)
+        ]
+        args = *shapes, self._settings, jax.ShapeDtypeStruct((plan.width,), np.int32)
+        function, serial = (partial(lanes.by_tiles, f, plan.narrow) for f in (lanes.step, as_one_kernel(lanes.step)))
+        hasty = plan.hasty and size <= _TINY_STEP
+        program = compiled_meanwhile(("newton", plan.narrow), function, *args, hasty=hasty, serial=serial, donated=1)
+
+        def step(table: Any, sums: Any, bounds: Any, settings: newton.Settings, running: np.ndarray) -> Lanes:
+            listed = np.full(plan.width, -1, np.int32)
+            listed[: np.count_nonzero(running)] = np.flatnonzero(running)
+            later: Lanes = program(table, sums, bounds, settings, listed)
             return later
 
-        return self._steppers.setdefault(key, step)
-
-    outcome = staticmethod(newton.outcome)
+        return step
 
 
-def _newton_step(state: newton.State, sums: jax.Array, settings: newton.Settings, bounds: jax.Array) -> newton.State:
-    new = unpack(sums.T, len(state.point))
-    return newton.step(state, new._replace(error=jnp.maximum(new.error, bounds[:, 1])), settings)
+def _widened(chunk: Chunk, state: Lanes) -> Lanes:
+    halted = int(Stop.HALTED)
+    return Lanes(chunk.padded(state.table, halted), chunk.padded(state.trial), chunk.padded(state.stop, halted))
 
 
 class FirstOrder:
@@ -116,23 +115,21 @@ class FirstOrder:
         self._runs = (points, np.maximum(observations, 1.0), np.full(len(points), max_steps))
 
     def begin(self, chunk: Chunk, runs: np.ndarray) -> first_order.State:
-        args = trees.take(self._runs, runs)
-        init = jax.vmap(partial(first_order.init, self._optimiser), out_axes=-1)
-        state: first_order.State = jax.tree.map(np.array, compiled(("init", self._key), init, *args)(*args))
+        args = trees.take(self._runs, runs[chunk.padding])
+        init = jax.vmap(partial(first_order.init, self._optimiser))
+        state: first_order.State = chunk.cropped(compiled(("init", self._key), init, *args)(*args))
         return state
 
-    def warm_up(self, chunk: Chunk, state: first_order.State, runs: np.ndarray) -> first_order.State:
-        return state
-
-    def advancer(self, chunk: Chunk, state: first_order.State) -> Callable[[Any, np.ndarray], Any]:
-        job, lanes = chunk.job, chunk.padding(len(chunk.first_block))
+    def advance(self, chunk: Chunk, state: first_order.State, stragglers: int) -> first_order.State:
+        job, state = chunk.job, trees.take(state, chunk.padding)
+        state.stop[chunk.count :] = Stop.HALTED
         work = job.objective.density.cost.work * job.plan.rows * int(chunk.block_count.max()) * job.plan.width
         steps = np.int64(np.clip(_WORK_PER_PASS // work, 1, 1000))
-        per_lane = (chunk.view, chunk.settings, chunk.first_block[lanes], chunk.block_count[lanes])
+        per_lane = (chunk.view, chunk.settings, chunk.first_block[chunk.padding], chunk.block_count[chunk.padding])
         args = jax.device_put((*per_lane, chunk.all_blocks, job.captured, chunk.term_arrays, self._tol, steps))
         function = partial(_first_order_steps, self._optimiser, job.objective, chunk.terms)
-        advance = compiled(("first order", self._key, job.objective.key, chunk.terms.key), function, state, *args)
-        return lambda state, _: advance(state, *args)
+        program = compiled(("first order", self._key, job.objective.key, chunk.terms.key), function, state, *args)
+        return chunk.cropped(iterate(lambda state, _: program(state, *args), state, stragglers, job.session.tick))
 
     outcome = staticmethod(first_order.outcome)
 
@@ -158,7 +155,7 @@ def _first_order_steps(optimiser: Any, objective: Objective, terms: Terms, state
         return first_order.step(optimiser, state, surface, tol)
 
     def step_all(carry: tuple[Any, Any]) -> tuple[Any, Any]:
-        return carry[0] + 1, jax.vmap(step, (-1, 0, 0, 0, 0), -1)(carry[1], *per_lane)
+        return carry[0] + 1, jax.vmap(step)(carry[1], *per_lane)
 
     return lax.while_loop(lambda c: (c[0] < steps) & (c[1].stop == Stop.RUNNING).any(), step_all, (0, state))[1]
 

@@ -34,8 +34,8 @@ class Plan(NamedTuple):
 
     The objective is evaluated on `tile` blocks at a time, and the solver steps `width` runs at a time, or
     `narrow` when there are few. A `small` job can afford a step more than it needs, and a `hasty` one costs less to
-    run than to optimise. `whole` says that a block's arrays are small enough for its program to be a single kernel.
-    `windows` says that matrices are read in place.
+    run than to optimise. `whole` says that a block's program is a single kernel, and `serial` that it has no
+    operation that would gain from a library or from threads. `windows` says that matrices are read in place.
     """
 
     rows: int
@@ -47,6 +47,7 @@ class Plan(NamedTuple):
     small: bool
     hasty: bool
     whole: bool
+    serial: bool
     windows: bool
     devices: tuple[Any, ...]
     resident: int
@@ -113,6 +114,7 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
     devices = usable_devices()
     workers = len(devices) if factor > 1 else max(_cores(), len(devices))
     fits_a_kernel = objective.kernel is not None or density.primitives <= one_kernel.PRIMITIVES
+    has_small_arrays = rows * footprint < _WORTH_THREADS
     return Plan(
         rows,
         tile,
@@ -122,7 +124,8 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
         workers,
         few_runs and small,
         hasty=total * restarts * density.cost.work < _WORTH_OPTIMISING,
-        whole=fits_a_kernel and (density.cost.has_loop or rows * footprint < _WORTH_THREADS),
+        whole=fits_a_kernel and (density.cost.has_loop or (few_runs and has_small_arrays)),
+        serial=fits_a_kernel and has_small_arrays and "dot_general" not in density.primitives,
         windows=few_runs and not small and factor == 1,
         devices=devices,
         resident=_RESIDENT_BYTES,

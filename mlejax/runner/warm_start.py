@@ -27,7 +27,7 @@ def warm_start(
     A subsample can miss a rare class or the edge of the support, and then the run keeps its own start.
     """
     size, tick = len(state.point), chunk.job.session.tick
-    blocks = chunk.block_count[chunk.padding(len(chunk.block_count))]
+    blocks = chunk.block_count
 
     def is_large(stride: int) -> np.ndarray:
         rows = blocks * chunk.job.plan.rows
@@ -44,7 +44,7 @@ def warm_start(
 
     def solve_on_subsample(point: Any, stride: int, lanes: np.ndarray) -> newton.State:
         def advance(state: newton.State, running: np.ndarray) -> newton.State:
-            return step(state, chunk.sums("second_order", state.trial, running, stride), roughly)
+            return step(state, chunk.sums("second_order", state.trial.T, running, stride), roughly)
 
         return iterate(advance, begin(point, lanes, _SUBSAMPLE_STEPS), 0, tick)
 
@@ -56,7 +56,7 @@ def warm_start(
     rough = solve_on_subsample(point, _STRIDE, wanted)
 
     def on_all_rows(state: newton.State, running: np.ndarray) -> newton.State:
-        sums = np.asarray(chunk.sums("first_order", state.trial, running))
+        sums = chunk.cropped(chunk.sums("first_order", state.trial.T, running))
         information = _updated(state, sums[:, 2:].T) if np.any(np.asarray(state.steps) >= 0) else rough.at.information
         later = step(state, np.hstack([sums, np.asarray(information).reshape(size * size, -1).T]), settings)
         return _leap_if_last(state, later, float(settings.tol))

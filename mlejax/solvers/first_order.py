@@ -59,8 +59,7 @@ def init(optimiser: Any, point: jax.Array, observations: jax.Array, max_steps: j
 
 
 def outcome(state: State) -> Outcome:
-    point, value, steps, stop = (np.asarray(field).T for field in (state.point, state.value, state.steps, state.stop))
-    return Outcome.without_derivatives(point, value, steps, stop, np.asarray(state.undefined))
+    return Outcome.without_derivatives(state.point, state.value, state.steps, state.stop, state.undefined)
 
 
 def step(optimiser: Any, state: State, surface: Surface, tol: jax.Array) -> State:

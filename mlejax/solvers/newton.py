@@ -121,7 +121,7 @@ def init(
 
 def outcome(state: State) -> Outcome:
     fields = Outcome(state.point, state.at, *(getattr(state, name) for name in _OUTCOME))
-    result: Outcome = jax.tree.map(lambda field: np.asarray(field).T, fields)
+    result: Outcome = jax.tree.map(lambda field: np.array(field.T, order="C"), fields)
     return result
 
 
@@ -179,6 +179,8 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     change = jnp.abs(variances / diagonal(state.covariance) - 1).max(0)
     steady = comparable & (change < 0.1)
     negligible = settings.tol**2 + at.error * (1e-6 + at.error) + 10 * granularity
+    # An estimate may be 0 by chance. Then its size is the distance over which its curvature would change by a tenth.
+    extent = jnp.maximum(jnp.abs(point), 0.1 * jnp.abs(point - state.point) / jnp.maximum(change, 1e-6))
     anywhere = jnp.where(settings.anchored, jnp.inf, 0.0)
     certified = (
         steady
@@ -187,7 +189,7 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
         & (~settings.exact | (gain_left <= _CONTRACTION * state.predicted + negligible))
         & (~settings.polish | (state.predicted <= tol) | (gain_left <= tol**2))
         # Rounding can make a score exactly 0 far out on a plateau, where the standard errors are huge.
-        & (~moving | (variances < jnp.where(settings.logarithmic, 1e4, 1e8 * point**2) + anywhere)).all(0)
+        & (~moving | (variances < jnp.where(settings.logarithmic, 1e4, 1e8 * extent**2) + anywhere)).all(0)
         & (variances * curvature < _LARGEST_INFLATION).all(0)
         & (jnp.abs(newton_step) * settings.logarithmic < 1e5 * jnp.maximum(tol, 1e-10)).all(0)
     )

@@ -9,7 +9,6 @@ from jax import lax
 from mlejax.solvers.linalg import diagonal, dot, identity, invert, times
 
 _MOST_SHIFTS = 16
-_LANES_TOGETHER = 64
 
 
 class Proposal(NamedTuple):
@@ -35,16 +34,6 @@ def propose(information: jax.Array, score: jax.Array, radius: jax.Array, wanted:
 
     At an exact saddle the step is 0. Leaving one takes an eigenvector, which is too slow to find at every step.
     """
-    lanes = len(radius)
-    if lanes > _LANES_TOGETHER and jax.default_backend() == "cpu":
-        # The search goes on until its slowest lane is done, so it is run on few at a time.
-        tiles = [
-            jnp.moveaxis(a.reshape(*a.shape[:-1], -1, _LANES_TOGETHER), -2, 0)
-            for a in (information, score, radius, wanted)
-        ]
-        proposals = lax.map(lambda tile: propose(*tile), tiles)
-        return Proposal(*(jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], lanes) for a in proposals))
-
     steepness = jnp.sqrt(dot(score, score))
     size = jnp.abs(information).sum(0).max(0)
     lower = jnp.maximum(-diagonal(information).min(0), jnp.maximum(steepness / radius - size, 1e-15 * size))
