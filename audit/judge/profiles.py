@@ -35,8 +35,7 @@ def check_irregular(exact, data, point, result):
             case "unidentified":
                 # Along a ridge such as a b = 1, a small positive parameter moves in proportion to itself.
                 sizes = [size, element.room(x)] if 0 < element.room(x) < size / 2 else [size]
-                moves = [sign * s * REAL_MOVE for s in sizes for sign in (1, -1)]
-                moves += [sign * size * SHORT_MOVE for sign in (1, -1)]
+                moves = [sign * s * share for share in (REAL_MOVE, SHORT_MOVE) for s in sizes for sign in (1, -1)]
                 yield from profiles.check_level(i, [x + move for move in moves], "either way")
             case "diverging" if not element.is_boxed:
                 outward = 1 if x >= 0 else -1
