@@ -20,6 +20,8 @@ from mlejax.verdicts.rules import is_accurate
 NEWTON_STEPS = 1000
 SAME_LEVEL = 1e-6
 """Runs whose log-likelihoods are closer than this have found the same."""
+_CANCELLED = 1e-11
+"""A value with an error of this share of its terms has lost five digits."""
 _RETRY_STEPS = 100
 _NEAR = 0.01
 """An optimiser that comes within this much log-likelihood of a maximum is finished by Newton's method."""
@@ -158,6 +160,8 @@ def _judge(
     outcome.stop[unsettled & (outcome.value < conditions.to_beat)] = Stop.ABANDONED
     if strategy.is_exact and engine.layout.size:
         outcome = confirm(plain, outcome, starts, strategy.max_steps)
+        if engine.has_kernel:
+            _solve_where_terms_cancel(plain, outcome, strategy.max_steps)
         engine.job.unconfirmed.clear()
         findings = _diagnose_the_best(plain, outcome, starts, strategy.max_steps, conditions)
         skew = np.where(outcome.stop == Stop.CERTIFIED, outcome.skew, 0.0 if engine.boxed else np.inf)
@@ -188,6 +192,14 @@ def _judge(
         finished = Attempts(final, starts[examined], ending.concave, ending.skew, extra, active[examined])
         trees.put(result, np.flatnonzero(examined)[kept], trees.take(finished, kept))
     return result
+
+
+def _solve_where_terms_cancel(plain: Engine, outcome: Outcome, max_steps: int) -> None:
+    """A kernel's information loses twice as many digits as the value does, so the plain path has the last word."""
+    if (some := (outcome.stop == Stop.CERTIFIED) & (outcome.at.error > _CANCELLED * outcome.at.magnitude)).any():
+        again, before = plain[some].maximise(outcome.point[some], max_steps, bounded=True), trees.take(outcome, some)
+        history = {"steps": again.steps + before.steps, "skew": np.maximum(again.skew, before.skew)}
+        trees.put(outcome, some, again._replace(concave=again.concave & before.concave, **history))
 
 
 def _diagnose_the_best(
