@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import mlejax as ml
 from audit import report
 from audit.arithmetic import bounded, fast
 from audit.arithmetic.exact import Exact, to_mpf
 from audit.case import Case, Formula, free
-from audit.fitting import JAX, build
+from audit.fitting import JAX, build, fit_alone
 from audit.judge import examine
 from audit.judge.table import check_same
 from audit.models import CASES
@@ -25,6 +26,31 @@ from audit.run import Outcome, audit, choose_sample, judge_batch
 def test_a_small_audit_finds_no_breach(name):
     outcome = audit(CASES[name], datasets=60, sample=6, alone=2)
     assert not report.missed_targets([outcome]), "\n".join(report.breaches(CASES[name], outcome))
+
+
+@pytest.mark.parametrize(
+    ("name", "position", "verdicts"),
+    [
+        pytest.param("tobit", 401, "interior interior interior diverging", id="a plane through three uncensored rows"),
+        pytest.param("ordered_probit", 127, "diverging diverging diverging diverging", id="ratings in perfect order"),
+        pytest.param("hurdle_negative_binomial", 1664, "at_bound at_bound at_bound", id="a logarithmic series"),
+    ],
+)
+def test_the_judge_accepts_an_extreme_fit(name, position, verdicts):
+    case, data = CASES[name], CASES[name].dataset(position)
+    fit = fit_alone(case, data)
+    assert fit.verdicts == tuple(verdicts.split())
+    assert not examine(case, data, fit)
+
+
+def test_no_point_on_an_endless_ridge_is_a_maximum_where_a_kernel_cancels():
+    """The curve tends to a power of the dose, as its bottom and its midpoint run off together."""
+    case, log_ic50 = CASES["dose_response"], np.linspace(12, 21, 4096)
+    start = {"bottom": -1.15 * np.exp(0.9435 * log_ic50), "top": 102.6, "ic50": np.exp(log_ic50), "hill": 0.9435}
+    data = {"y": np.tile(case.dataset(573)["y"], (len(log_ic50), 1))}
+    with pytest.warns(ml.FitWarning):
+        fits = build(case).fit_many(data, shared=case.shared, start=start | {"sd": 5.5}, restarts=1)
+    assert not fits.converged.any()
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)

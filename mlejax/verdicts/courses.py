@@ -29,13 +29,15 @@ _FEW_STEPS = 20
 class Marks(NamedTuple):
     """What the walks have shown of each element. `pinned` ones have no standard error of their own at a limit.
 
-    `level` ones have no effect of their own near the best point and falls further out, on both sides.
+    `level` ones have no effect of their own near the best point and falls further out, on both sides. `peaked` ones
+    fall away on both sides at once.
     """
 
     to_bound: np.ndarray
     to_infinity: np.ndarray
     flat: np.ndarray
     level: np.ndarray
+    peaked: np.ndarray
     pinned: np.ndarray
     ridge: np.ndarray
 
@@ -115,6 +117,8 @@ def judge_next(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
     afresh &= course != Course.WALL
     moving_before = (state.marks.to_bound | state.marks.to_infinity).sum(1)
     _mark(runs, state.marks, course, ahead, forward.followers | backward.followers, was_level)
+    peaked = ~rose & (ahead_ends == Side.GRADUAL) & (behind_ends == Side.GRADUAL)
+    state.marks.peaked[:] |= peaked[:, None] & forward.followers
     state.course[(state.course == Course.MAXIMUM) & (course == Course.LIMIT)[:, None]] = Course.PENDING
     state.course[:] = np.where(walked, course[:, None], state.course)
     state.heading[:] += np.where((course == Course.LIMIT)[:, None], np.where(turned[:, None], -direction, direction), 0)
@@ -170,7 +174,7 @@ def _next_direction(runs: Runs, state: Examination, stretch: Stretch) -> np.ndar
     # Separated classes have a cone of directions that lead to the supremum. It need hold no axis, but holds the ray.
     ray = pending & ~layout.logarithmic & (solved.point != state.starts)
     ray &= np.abs(position) > 0.5
-    grown = pending & (layout.limits == 1) & (position > stretch.start + 1) & ray.any(1, keepdims=True)
+    grown = pending & (layout.limits == 1) & (position > stretch.start + 1)
     ray |= grown
     on_a_ray = (ray.sum(1) > 1) & ~state.apart & ~(pending & rising & to_bound).any(1)
     return np.where(on_a_ray[:, None], ray * np.where(grown | (solved.point > 0), 1, -1), direction)

@@ -28,7 +28,7 @@ _RESOLVED = 0.1
 def examine(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) -> Findings:
     count, size = starts.shape
     shape = (count, runs.layout.schema.elements)
-    marks = Marks._make([*np.zeros((5, *shape), bool), np.zeros(shape)])
+    marks = Marks._make([*np.zeros((6, *shape), bool), np.zeros(shape)])
     curvature = np.abs(runs.evaluate(starts).information.diagonal(0, 1, 2))
     course, heading = np.zeros((2, count, size), int)
     state = Examination(
@@ -118,7 +118,9 @@ def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
         trees.put(solved, doubtful, polished)
         marks.flat[doubtful] |= (flats != 0) | marks.level[doubtful] & flat[:, None]
         marks.ridge[doubtful] = np.where(marks.ridge[doubtful].any(1, keepdims=True), marks.ridge[doubtful], flats)
-        stationary[doubtful] = flat | (polished.stop == Stop.CERTIFIED)
+        # A maximum of a higher order has no curvature, and yet is not flat.
+        degenerate = (((flats != 0) | flat[:, None]) & marks.peaked[doubtful]).any(1) & (weak.sum(1) == 1)[doubtful]
+        stationary[doubtful] = (flat | (polished.stop == Stop.CERTIFIED)) & ~degenerate
 
     # A curvature that a difference too small to count could make, or undo, certifies nothing.
     variances = (

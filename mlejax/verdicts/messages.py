@@ -21,8 +21,8 @@ _OPENINGS = {
     Ending.SPIKE: "{Best} grows without limit, as when a density narrows onto one value or its edge reaches one.",
     Ending.OUT_OF_STEPS: "Not converged after {steps}{among}. Raise max_steps=, or try a better start= or method=.",
     Ending.STALLED: (
-        "Stalled after {steps}{among}, at a point that is not a maximum. Run model.check(data) to look for jumps or "
-        "wrong derivatives, and try a better start=."
+        "Stalled after {steps}{among}, at a point that is not a regular maximum. Run model.check(data) to look for "
+        "jumps or wrong derivatives, and try a better start=."
     ),
     Ending.UNMET: (
         "The constraints cannot be met: no run came close to satisfying them all. Check that they do not contradict "

@@ -93,11 +93,15 @@ def ending(evidence: Evidence) -> Any:
     def has(*kinds: Verdict) -> Any:
         return (found[..., None] == found.__array_namespace__().asarray([int(kind) for kind in kinds])).any((-2, -1))
 
-    allowed = _first([(has(Verdict.DIVERGING, Verdict.NEAR_BOUND), MOST_ERROR_AT_A_LIMIT)], ACCURATE)
+    at_a_limit = has(Verdict.DIVERGING, Verdict.NEAR_BOUND) | evidence.walled
+    allowed = _first(
+        [(at_a_limit, MOST_ERROR_AT_A_LIMIT + LONG_SUM * evidence.magnitude)],
+        ACCURATE + KEPT_DIGITS * evidence.magnitude,
+    )
     table = [
+        (~(evidence.error <= allowed), Ending.ROUNDING),
         (evidence.explodes.any(-1), Ending.SPIKE),
         (evidence.walled, Ending.WALL),
-        (~(evidence.error <= allowed + KEPT_DIGITS * evidence.magnitude), Ending.ROUNDING),
         (~evidence.stationary, Ending.STALLED),
         (has(Verdict.DIVERGING), Ending.FINITE_SUPREMUM),
         (has(Verdict.UNIDENTIFIED), Ending.FLAT),

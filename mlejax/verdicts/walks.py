@@ -102,10 +102,11 @@ def follows(runs: Runs, at: Spot) -> np.ndarray:
     return np.asarray(np.abs(rates) > np.minimum(0.01 * errors, 0.1 * sizes))
 
 
-def _has_followed(runs: Runs, here: Spot, there: Spot, length: np.ndarray) -> np.ndarray:
+def _has_followed(runs: Runs, here: Spot, there: Spot, length: np.ndarray, level: np.ndarray) -> np.ndarray:
     """Beside an element that moves very fast, the others' rates are rounding error, which no real move bears out."""
     before, after = (runs.layout.constrain(each.solved.point, runs.given) for each in (here, there))
-    least = 1e-3 * np.minimum(length, 1.0)[:, None] * np.fmin(motion(runs, there)[1], np.abs(before))
+    share = np.maximum(1e-3 * np.minimum(length, 1.0), np.sqrt(level))
+    least = share[:, None] * np.fmin(motion(runs, there)[1], np.abs(before))
     return np.asarray(follows(runs, there) & (np.abs(after - before) >= least))
 
 
@@ -157,13 +158,14 @@ def walk(
         lost = (solved.stop == Stop.NOT_FINITE) | (
             (along != 0) & ~np.isfinite(solved.at.score + solved.at.information.diagonal(0, 1, 2))
         ).any(1)
-        lost |= ~(error <= allowed + 1e-12 * np.abs(gain)) | (room <= 0)
+        lost |= ~(error <= allowed + np.maximum(1e-12 * gain, -1e-4 * gain)) | (room <= 0)
         # What a limit pins ever more tightly is beyond the solver at last. A little short of there is near enough.
         tired = result.rose[going] & (here.solved.stop == Stop.CERTIFIED) & (solved.stop != Stop.CERTIFIED)
         tired &= (np.abs(here.slope) < _NEAR_ENOUGH) & (gain > -level)
         lost |= tired
         rises, falls = ~lost & (gain > level), ~lost & (gain < -level)
         is_level, turned = ~(lost | rises | falls), there.slope * np.minimum(length, 1.0) < -2 * level
+        turned &= (solved.stop == Stop.CERTIFIED) | ~is_level
         kept = going[rises | is_level]
         trees.put(furthest, kept, trees.take(there, rises | is_level))
         regular = (rises | is_level) & ((solved.stop == Stop.CERTIFIED) | (outer.solved.stop[going] != Stop.CERTIFIED))
@@ -173,9 +175,8 @@ def walk(
         distance[kept] += length[rises | is_level]
         result.rose[going] |= rises
         result.was_level[going] |= is_level & (distance[going] > 1e-3)
-        result.followers[going] |= (is_level & (solved.stop == Stop.CERTIFIED))[:, None] & _has_followed(
-            some, here, there, length
-        )
+        followed = _has_followed(some, here, there, length, level)
+        result.followers[going] |= (is_level & (solved.stop == Stop.CERTIFIED))[:, None] & followed
         losses[going] += lost
         setbacks[going] += lost | falls
         bracketed[going] = (bracketed[going] | lost | falls) & ~rises
@@ -198,13 +199,14 @@ def walk(
         beyond = np.where(along != 0, along * scale.position(solved.point) - horizon[going], np.inf).min(1)
         past = (beyond >= 0) & (distance[going] >= 3)
         # A rise may also end on a plateau, with a fall further on.
-        levels_off = rose & (length >= 0.5) & (beyond >= ON_ITS_WAY - _BEYOND)
+        on_its_way = beyond >= ON_ITS_WAY - _BEYOND
+        levels_off = is_level & ~turned & (length >= 0.5) & (rose & on_its_way | past & ~bracketed[going])
         at_the_end = (
             (setbacks[going] >= _MOST_SETBACKS) | (room <= 0) | bracketed[going] & (length < 1e-4 * distance[going])
         )
         endings = {
-            Side.PEAK: rose & turned & ~lost,
-            Side.OPEN: is_level & ~turned & (levels_off | past & ~bracketed[going])
+            Side.PEAK: rose & (turned & ~lost | at_the_end & spent & ~on_its_way & (losses[going] == 0)),
+            Side.OPEN: levels_off
             | tired
             | rises & (np.abs(there.slope) < 10 * level) & (np.abs(here.slope) < _NEAR_ENOUGH) & (position > _PINNING)
             | spent
@@ -238,10 +240,11 @@ def _recovers(
     runs: Runs, solved: Outcome, held: np.ndarray, limits: np.ndarray, stretch: Stretch, goal: np.ndarray
 ) -> np.ndarray:
     """Whether the value tends to `goal` as the coordinates that run to limits are taken further, in two long steps."""
-    shortfalls = []
+    shortfalls, fall = [], goal - solved.value
     for _ in range(2):
         solved = stride(runs, spot(solved, stretch, limits)[0], limits, np.full(len(goal), 4.0), stretch, held)
-        shortfalls.append(goal - solved.value - 2 * solved.at.error)
+        # An error as large as the fall would excuse any.
+        shortfalls.append(np.where(4 * solved.at.error < fall, goal - solved.value - 2 * solved.at.error, np.nan))
     return np.asarray((np.fmin(*shortfalls) <= 0) | (shortfalls[1] < 0.7 * shortfalls[0]))
 
 
