@@ -21,7 +21,7 @@ LEVEL = 2e-7
 REAL_MOVE, SHORT_MOVE = 0.25, 0.02
 # How far inside a parameter "at a bound" may stay along a ridge, as a share of its start or range.
 NEAR = 0.01
-SEARCHED_STARTS = 2
+SEARCHES = 8
 
 
 def check_irregular(exact, data, point, result):
@@ -113,7 +113,9 @@ class Profiles:
             yield moved(self.exact, best, stuck)
         # Past a sharp bend in a ridge, every guess lands on a plateau.
         if not any(e.in_simplex for e in self.exact.elements):
-            for _, end in search(self.exact.formula, self.data, best.astype(float), held=i)[:SEARCHED_STARTS]:
+            near = best.astype(float)
+            ends = [end for seed in range(SEARCHES) for end in search(self.exact.formula, self.data, near, i, seed)]
+            for _, end in sorted(ends, key=lambda end: -end[0])[:2]:
                 yield moved(self.exact, to_mpf(end), {i: value})
 
     @cached_property

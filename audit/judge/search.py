@@ -39,12 +39,12 @@ class Coordinates:
         return points
 
 
-def search(formula, data, near, held=None):
+def search(formula, data, near, held=None, seed=0):
     """The values and points at which the runs end, best first.
 
     One run starts from `near`, and the element `held` keeps its value there.
     """
-    coordinates, rng = Coordinates(formula), np.random.default_rng(0)
+    coordinates, rng = Coordinates(formula), np.random.default_rng(seed)
     origin, size, h = coordinates.start, len(near), 1e-5
     stencil = h * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
 
