@@ -149,6 +149,10 @@ def walk(
         length = np.clip(room, 0.0, step[going])
         solved = stride(some, here, along, length, scale, held[going])
         there, _ = spot(solved, scale, along)
+        # Without a regular maximum in the others there is no tangent, and the secant stands in for it.
+        secant = (scale.position(solved.point) - scale.position(here.solved.point)) / length[:, None]
+        irregular = solved.stop != Stop.CERTIFIED
+        there.tangent[irregular] = np.nan_to_num(secant * scale.unit(solved.point), posinf=0.0, neginf=0.0)[irregular]
         result.steps[going] += np.maximum(solved.steps, 0)
         result.undefined[going] |= solved.undefined
 
