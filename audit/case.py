@@ -112,6 +112,8 @@ class Case:
     limit: Limit | None = None
     # `spike(p, data)`: whether a point is on its way up an unbounded spike. None where the likelihood is bounded.
     spike: Callable | None = None
+    # `wall(p, data, loglik)`: whether a point is where the formula overflows, short of a supremum that is known.
+    wall: Callable | None = None
 
     def own_columns(self, position, seed=0):
         return self.draw(np.random.default_rng([seed, zlib.crc32(self.name.encode()), position]))

@@ -29,7 +29,7 @@ def breaches(case, outcome):
             else "; ".join(f.text for f in outcome.findings[i] if f.kind == column)
             for i, result in enumerate(outcome.results)
         }
-        for i in [i for i, text in texts.items() if text][: 1 if column == Kind.MESSAGE else SHOWN]:
+        for i in [i for i, text in texts.items() if text][: 1 if column in (Kind.MESSAGE, Kind.TRUE_WALL) else SHOWN]:
             result = outcome.results[i]
             yield (
                 f"{case.name} {i}, {column}: {texts[i]}\n    {result.status} {result.loglik:.12g} at "
@@ -39,6 +39,7 @@ def breaches(case, outcome):
 
 def missed_targets(outcomes):
     counts = _total(outcomes)
+    counts["NOT_CONVERGED"] -= counts[Kind.TRUE_WALL]
     fits, sampled = sum(len(o.results) for o in outcomes), sum(len(o.sample) for o in outcomes)
     allowed = dict.fromkeys((Kind.LOGLIK, Kind.FALSE_CONVERGED, Kind.ERRORS, Kind.VERDICT, Kind.MESSAGE), 0)
     # Every dataset is valid. A fit alone may, rarely, find another of several maxima.

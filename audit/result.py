@@ -26,6 +26,10 @@ class Result:
         return self.status == "DIVERGED" and "without limit" in self.message
 
     @property
+    def is_at_a_wall(self):
+        return self.status == "NOT_CONVERGED" and "at a wall" in self.message
+
+    @property
     def tolerance(self):
         """How far `loglik` may be off. The second term is the rounding of a large sum."""
         return (1e-3 if self.status == "DIVERGED" else 1e-6) + 1e-13 * abs(
@@ -47,6 +51,8 @@ class Kind(StrEnum):
     MISSED = "missed maximum"
     # Not a breach: the judge could neither confirm nor refute a claim.
     UNDECIDED = "undecided"
+    # Nor is this: the table asks for NOT_CONVERGED there.
+    TRUE_WALL = "true wall"
 
 
 @dataclass(frozen=True)

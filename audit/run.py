@@ -10,7 +10,7 @@ import numpy as np
 from audit.arithmetic.exact import Exact
 from audit.fitting import fit_alone, fit_batch
 from audit.judge import examine, glance
-from audit.judge.table import check_same
+from audit.judge.table import check_same, check_wall
 from audit.judge.values import check_loglik, suspects
 from audit.models import CASES
 from audit.result import Finding, Kind, Result
@@ -64,7 +64,8 @@ def judge_batch(case, batch, results, chosen):
     findings = {i: glance(case, result) for i, result in enumerate(results)}
     for i in set(suspects(case, batch, results)) - set(chosen):
         findings[i] += check_loglik(Exact(case.formula, dataset(i)), results[i])
-    return findings | {i: examine(case, dataset(i), results[i]) for i in chosen}
+    findings |= {i: examine(case, dataset(i), results[i]) for i in chosen}
+    return {i: [*found, *check_wall(case, dataset(i), results[i])] for i, found in findings.items()}
 
 
 def choose_sample(results, size, seed):

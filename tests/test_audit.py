@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from mpmath import mp
 from scipy import stats
 
 import mlejax as ml
@@ -16,7 +17,7 @@ from audit.arithmetic.exact import Exact, to_mpf
 from audit.case import Case, Formula, free
 from audit.fitting import JAX, build, fit_alone
 from audit.judge import examine
-from audit.judge.table import check_same
+from audit.judge.table import check_same, check_wall
 from audit.models import CASES
 from audit.result import Finding, Kind, Result
 from audit.run import Outcome, audit, choose_sample, judge_batch
@@ -68,6 +69,20 @@ def test_a_formula_is_the_same_in_every_arithmetic(case):
         assert float(case.spelling(JAX, p, data).sum()) == pytest.approx(exact, rel=1e-6)
     if case.ready_made:
         assert build(case).loglik(p, data) == pytest.approx(exact, rel=1e-11)
+
+
+def test_a_wall_is_excused_only_where_the_formula_overflows_below_the_supremum():
+    case, data = CASES["gamma_gompertz"], CASES["gamma_gompertz"].dataset(27)
+    onset = data["t"].min()
+    rate = data["died"].sum() / (data["t"] - onset).sum()
+
+    def at(b):
+        """On the way to the step, by mpmath, whose numbers do not overflow."""
+        point = [rate * mp.exp(-b * onset) * b, mp.mpf(b), mp.mpf(b) / rate]
+        loglik = float(Exact(case.formula, data).settle(np.array(point))[0])
+        return Result("NOT_CONVERGED", np.array(point, float), np.full(3, np.nan), (), loglik, "rising at a wall")
+
+    assert [bool(list(check_wall(case, data, at(b)))) for b in (10, 140, 10**7)] == [False, True, False]
 
 
 def test_a_small_batch_is_the_start_of_a_larger_one():

@@ -31,6 +31,11 @@ def check_table(case, result):
         yield Finding(kind, "an interior parameter has no error")
 
 
+def check_wall(case, data, result):
+    if case.wall and result.is_at_a_wall and case.wall(case.formula.named(result.params), data, result.loglik):
+        yield Finding(Kind.TRUE_WALL, "the formula overflows on the way to the supremum")
+
+
 def check_message(result):
     if result.status in ("DIVERGED", "UNIDENTIFIED"):
         for claim in ("no maximum", "no finite maximum"):
@@ -43,6 +48,7 @@ def check_same(kind, result, other):
     if result.status == other.status and (
         result.status == "INVALID"
         or (result.is_unbounded and other.is_unbounded)
+        or (result.is_at_a_wall and other.is_at_a_wall and abs(result.loglik - other.loglik) <= 1e-3)
         or abs(result.loglik - other.loglik) <= result.tolerance
     ):
         return
