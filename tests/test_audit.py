@@ -35,6 +35,7 @@ def test_a_small_audit_finds_no_breach(name):
         pytest.param("tobit", 401, "interior interior interior diverging", id="a plane through three uncensored rows"),
         pytest.param("ordered_probit", 127, "diverging diverging diverging diverging", id="ratings in perfect order"),
         pytest.param("hurdle_negative_binomial", 1664, "at_bound at_bound at_bound", id="a logarithmic series"),
+        pytest.param("dual_process", 207, "unidentified unidentified interior at_bound", id="a ridge between bounds"),
     ],
 )
 def test_the_judge_accepts_an_extreme_fit(name, position, verdicts):

@@ -192,6 +192,8 @@ def walk(
         step[going[rises]] = np.minimum(step[going], longest)[rises]
 
         rose, gentle = result.rose[going], falls & (there.slope < 0) & (-gain < np.maximum(_GENTLE, 1000 * level))
+        # Where another parameter's bound ends a ridge, only a point close to that end shows how abrupt it is.
+        gentle &= (is_landed(solved.point, layout.limits) == is_landed(here.solved.point, layout.limits)).all(1)
         if (suspect := gentle & ((there.slopes * limits[going]).max(1) > -gain / 20)).any():
             args = trees.take(
                 (solved, held[going], limits[going], scale, top.solved.value + gain / 50 - 2 * error), suspect
