@@ -66,10 +66,11 @@ def _falls_as_a_logarithm(
 
 def _keeps_growing(runs: Runs, solved: Outcome, stretch: Stretch, back: np.ndarray, distance: np.ndarray) -> np.ndarray:
     """Follow the profile back by a short step, and then by two thirds of the way that the run came."""
-    # At the end of the floats there is no maximum to mistake for a spike, and no derivative close by.
     runs = runs.loosened(_ROUGHLY)
-    short = np.clip(10 * solved.at.error, 0.5, distance / 12)
-    points, first = [solved], np.where(distance > 2 * _END_OF_FLOATS, distance / 12, short)
+    # At the end of the floats there is no maximum to mistake for a spike, and no derivative close by.
+    first = np.where(distance > 2 * _END_OF_FLOATS, distance / 12, 0.5)
+    # The run may have halted with the others a few last digits off the profile.
+    points = [runs.climb(solved.point, _STEPS, free=back == 0, floor=0.0)]
     for length in (first, *[distance / 12] * 8):
         points.append(stride(runs, spot(points[-1], stretch, back)[0], back, length, stretch, back != 0))
     last, near, far = (points[i].value - points[j].value for i, j in ((0, 1), (1, 5), (5, 9)))
