@@ -118,6 +118,7 @@ def judge_next(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
     moving_before = (state.marks.to_bound | state.marks.to_infinity).sum(1)
     _mark(runs, state.marks, course, ahead, forward.followers | backward.followers, was_level)
     peaked = ~rose & (ahead_ends == Side.GRADUAL) & (behind_ends == Side.GRADUAL)
+    peaked &= ~was_level | (forward.followers.sum(1) > 1)
     state.marks.peaked[:] |= peaked[:, None] & forward.followers
     state.course[(state.course == Course.MAXIMUM) & (course == Course.LIMIT)[:, None]] = Course.PENDING
     state.course[:] = np.where(walked, course[:, None], state.course)

@@ -17,6 +17,7 @@ from mlejax.verdicts.findings import Findings, Runs, as_solved, elements_moved_b
 from mlejax.verdicts.polishing import polish
 from mlejax.verdicts.rules import Course
 from mlejax.verdicts.spikes import ENORMOUS, explosions, step_back
+from mlejax.verdicts.stretch import Stretch
 
 _MOST_RELEASES = 8
 _ADRIFT = 300.0
@@ -105,15 +106,16 @@ def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
     exploded, walled = state.explodes.any(1), (state.course == Course.WALL).any(1)
     free = ~state.held & ~is_landed(solved.point, runs.layout.limits)
     stationary = ((solved.stop == Stop.CERTIFIED) | ~free.any(1)) & ~(state.course == Course.PENDING).any(1)
+    has_limit = (state.course == Course.LIMIT).any(1)
     weak = (state.course == Course.MAXIMUM) | (state.course == Course.PENDING)
     if (doubtful := (weak.any(1) | ~stationary) & ~exploded & ~walled & (solved.stop != Stop.NOT_FINITE)).any():
         args = trees.take((solved, free | weak, weak, state.stretch(runs.layout)), doubtful)
         polished, flats = polish(runs[doubtful], *args, max_steps)
         state.steps[doubtful] += polished.steps
         # What is level to the last digit, and shows no curvature that can be trusted, is flat.
-        flat = (polished.stop != Stop.CERTIFIED) & (
-            stationary & ~(weak & ~runs.layout.coordinates_behind(marks.level)).any(1)
-        )[doubtful]
+        trusted = (polished.stop == Stop.CERTIFIED) & _is_resolved(runs[doubtful], polished, args[-1])
+        flat = ~trusted & (stationary & ~(weak & ~runs.layout.coordinates_behind(marks.level)).any(1))[doubtful]
+        flat &= (polished.stop != Stop.CERTIFIED) | ~has_limit[doubtful]
         trees.put(polished, flat, trees.take(solved, np.flatnonzero(doubtful)[flat]))
         trees.put(solved, doubtful, polished)
         marks.flat[doubtful] |= (flats != 0) | marks.level[doubtful] & flat[:, None]
@@ -122,12 +124,9 @@ def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
         degenerate = (((flats != 0) | flat[:, None]) & marks.peaked[doubtful]).any(1) & (weak.sum(1) == 1)[doubtful]
         stationary[doubtful] = (flat | (polished.stop == Stop.CERTIFIED)) & ~degenerate
 
-    # A curvature that a difference too small to count could make, or undo, certifies nothing.
-    variances = (
-        solved.solved_for * solved.covariance.diagonal(0, 1, 2) / state.stretch(runs.layout).unit(solved.point) ** 2
-    )
-    has_limit = (state.course == Course.LIMIT).any(1)
-    stationary &= has_limit | ~(variances.max(1) * rules.level(runs.tol, solved.at.error) > _RESOLVED)
+    stretch = state.stretch(runs.layout)
+    stationary &= has_limit | _is_resolved(runs, solved, stretch)
+    variances = _variances(solved, stretch)
     walled |= ~stationary & ~exploded & ~rules.is_accurate(solved.at.error, solved.at.magnitude)
     if (endless := exploded | walled).any():
         held = (state.held | state.explodes)[endless]
@@ -156,6 +155,15 @@ def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
     escaped = (state.explodes & ~runs.layout.logarithmic & (np.abs(solved.point) > 1e30)).any(1)
     found.ending[exploded & (escaped | (solved.value > ENORMOUS))] = Ending.UNBOUNDED
     return found
+
+
+def _variances(solved: Outcome, stretch: Stretch) -> np.ndarray:
+    return np.asarray(solved.solved_for * solved.covariance.diagonal(0, 1, 2) / stretch.unit(solved.point) ** 2)
+
+
+def _is_resolved(runs: Runs, solved: Outcome, stretch: Stretch) -> np.ndarray:
+    """A curvature that a difference too small to count could make, or undo, certifies nothing."""
+    return np.asarray(~(_variances(solved, stretch).max(1) * rules.level(runs.tol, solved.at.error) > _RESOLVED))
 
 
 def _can_snap(runs: Runs, solved: Outcome, to_bound: np.ndarray) -> np.ndarray:
