@@ -109,8 +109,8 @@ class FirstOrder:
     def __init__(
         self, optimiser: Any, tol: float, points: np.ndarray, observations: np.ndarray, max_steps: int
     ) -> None:
-        self._optimiser = optax.with_extra_args_support(optimiser)
-        self._key = _optimiser_key(self._optimiser)
+        self._optimiser = _with_plain_state(optax.with_extra_args_support(optimiser))
+        self._key = _optimiser_key(self._optimiser, points.shape[1])
         self._tol = np.float64(tol)
         self._runs = (points, np.maximum(observations, 1.0), np.full(len(points), max_steps))
 
@@ -160,12 +160,31 @@ def _first_order_steps(optimiser: Any, objective: Objective, terms: Terms, state
     return lax.while_loop(lambda c: (c[0] < steps) & (c[1].stop == Stop.RUNNING).any(), step_all, (0, state))[1]
 
 
-def _optimiser_key(optimiser: Any) -> Hashable:
+def _with_plain_state(optimiser: Any) -> Any:
+    """The same optimiser, with any random key in its state held as integers, which NumPy can store."""
+
+    def is_key(leaf: Any) -> bool:
+        return jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
+
+    def plain(state: Any) -> Any:
+        return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, state)
+
+    def update(gradient: Any, state: Any, point: Any, **more: Any) -> Any:
+        def typed(like: Any, leaf: Any) -> Any:
+            return jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like)) if is_key(like) else leaf
+
+        step, later = optimiser.update(gradient, jax.tree.map(typed, optimiser.init(point), state), point, **more)
+        return step, plain(later)
+
+    return optax.GradientTransformationExtraArgs(lambda point: plain(optimiser.init(point)), update)
+
+
+def _optimiser_key(optimiser: Any, size: int) -> Hashable:
     """Each `optax.adam(0.1)` is a new object, but traces to the same program."""
 
     def update(point: jax.Array) -> Any:
         memory = optimiser.init(point)
         return memory, optimiser.update(point, memory, point, value=point[0], grad=point, value_fn=jnp.sum)
 
-    jaxpr, shapes = jax.make_jaxpr(update, return_shape=True)(np.zeros(2))
+    jaxpr, shapes = jax.make_jaxpr(update, return_shape=True)(np.zeros(size))
     return frozen(jaxpr), jax.tree.structure(shapes)

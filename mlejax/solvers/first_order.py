@@ -96,7 +96,7 @@ def step(optimiser: Any, state: State, surface: Surface, tol: jax.Array) -> Stat
     following = jnp.where(finite & jnp.isfinite(update).all(), trial + update, (state.previous + trial) / 2)
 
     improved = finite & (at.value > state.value)
-    idle = jnp.where(improved, 0, state.idle + jnp.where((following == trial).all(), _PATIENCE // 20, 1))
+    idle = jnp.where(improved, 0, state.idle + 1)
     out_of_steps = state.steps + 1 >= state.max_steps
     stop = first_that_holds((state.steps < 0) & ~finite, converged, idle >= _PATIENCE, out_of_steps)
     advanced = state._replace(
