@@ -9,7 +9,7 @@ import numpy as np
 from mlejax import trees
 from mlejax.runner.engine import Engine
 from mlejax.runner.methods import FirstOrder
-from mlejax.runner.multipliers import enforce, has_slipped
+from mlejax.runner.multipliers import enforce, has_slipped, is_wide
 from mlejax.solvers.base import Outcome, Stop
 from mlejax.status import Ending
 from mlejax.verdicts.curvature import analyse
@@ -109,13 +109,14 @@ def _within_constraints(engine: Engine, starts: np.ndarray, strategy: Strategy, 
     # The warm start is for a solve from afar, and all but the first of these begin at the end of the last.
     onward = strategy._replace(rewrite=False)
     enforced = enforce(
-        engine, starts, lambda some, points, runs: solve(some, points, onward, conditions.relative[runs])
+        engine, starts, lambda some, points, runs, free: solve(some, points, onward, conditions.relative[runs], free)
     )
     if engine.has_kernel and (enforced.outcome.stop == Stop.NOT_FINITE).any():
         return _within_constraints(engine.plain(), starts, strategy, conditions)
     result = _with_fallbacks(enforced.engine, enforced.outcome, starts, onward, conditions)
     # A diagnosis may carry a run elsewhere, where the multipliers no longer hold it.
     unmet = enforced.unmet | has_slipped(enforced, result.findings.point)
+    unmet &= ~(is_wide(engine) & (result.findings.ending == Ending.SPIKE) & np.isfinite(engine.boxed.hi).all(1))
     withdraw(result.findings, unmet)
     result.findings.ending[unmet] = np.where(enforced.unmet, Ending.UNMET, Ending.STALLED)[unmet]
     return result._replace(active=enforced.active)
@@ -139,14 +140,18 @@ def _with_fallbacks(
     return result
 
 
-def solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any) -> Outcome:
+def solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any, free: Any = True) -> Outcome:
     if not engine.layout.size:
         value, count = engine.evaluate(starts, "value").value, len(starts)
         stop = np.where(np.isfinite(value), Stop.CERTIFIED, Stop.NOT_FINITE)
         return Outcome.without_derivatives(starts, value.copy(), np.zeros(count, int), stop, np.zeros(count, bool))
     if strategy.optimiser is None:
         return engine.recurved().maximise(
-            starts, strategy.max_steps, warm_start=strategy.rewrite and strategy.default_steps, relative=relative
+            starts,
+            strategy.max_steps,
+            warm_start=strategy.rewrite and strategy.default_steps,
+            relative=relative,
+            free=free,
         )
     observations = engine.job.observations[engine.dataset]
     return engine.run(FirstOrder(strategy.optimiser, engine.tol, starts, observations, strategy.max_steps))

@@ -19,6 +19,9 @@ from mlejax.solvers.base import Outcome, Stop
 from mlejax.verdicts.findings import jacobian
 
 _MOST_ROUNDS = 20
+_HELD_ROUNDS = 3
+_COLLAPSE = 15.0
+"""A scale that has fallen by so many factors of e, and has found no maximum, is left to its diagnosis."""
 _SLIP = 1e-7
 _GROWTH = 5.0
 _FIRST = 3.0
@@ -44,8 +47,17 @@ def _smoothed(values: jax.Array, setting: Any) -> jax.Array:
     return (multiplier * values + jnp.where(inside, -rho * values**2, (multiplier - previous) ** 2 / rho) / 2).sum()
 
 
-def enforce(engine: Engine, starts: np.ndarray, solve: Callable[[Engine, np.ndarray, np.ndarray], Outcome]) -> Enforced:
-    """`solve` takes an engine, its starts and their positions among all the runs."""
+def is_wide(engine: Engine) -> np.ndarray:
+    """A lasso with a scale and as many parameters as rows. It is unbounded, but may have a regular maximum too.
+
+    The scale is held at first, or it would collapse while the lasso's corners are still rounded.
+    """
+    has_lasso = engine.boxed is not None and np.isfinite(engine.boxed.hi).any(1)
+    return np.asarray((engine.lengths <= engine.layout.size) & has_lasso & engine.layout.logarithmic.any())
+
+
+def enforce(engine: Engine, starts: np.ndarray, solve: Callable[..., Outcome]) -> Enforced:
+    """`solve` takes an engine, its starts, their positions among all the runs, and which coordinates are free."""
     assert engine.boxed is not None
     (quantity, lo, hi), count = engine.boxed, len(starts)
     point, steps, pending = starts.copy(), np.zeros(count, int), np.arange(count)
@@ -53,11 +65,12 @@ def enforce(engine: Engine, starts: np.ndarray, solve: Callable[[Engine, np.ndar
     least = np.zeros(lo.shape)
     if np.isinf(hi).any():
         # Too stiff a start crawls along a curved constraint, and the free maximum shows the scale of the data.
-        free = solve(engine, starts, pending)
+        free = solve(engine, starts, pending, True)
         if (found := free.stop == Stop.CERTIFIED).any():
             least[found] = _variances(engine[found], free.point[found], quantity, hi[found])
     firmness, shortfall = np.full(count, _FIRST), np.full(count, np.inf)
 
+    wide = is_wide(engine)
     unscaled = pending
     last: Outcome | None = None
 
@@ -69,11 +82,13 @@ def enforce(engine: Engine, starts: np.ndarray, solve: Callable[[Engine, np.ndar
         if unscaled.size:
             variance[unscaled] = _variances(engine[unscaled], point[unscaled], quantity, hi[unscaled])
             variance = variance if number else np.maximum(variance, least)
-        outcome = solve(augmented()[pending], point[pending], pending)
+        waiting = wide[pending] & (number < _HELD_ROUNDS)
+        outcome = solve(augmented()[pending], point[pending], pending, ~(waiting[:, None] & engine.layout.logarithmic))
         point[pending], steps[pending] = outcome.point, steps[pending] + outcome.steps
         last = last or trees.take(outcome, pending)
         trees.put(last, pending, outcome)
 
+        collapsed = wide[pending] & ((starts[pending] - outcome.point) * engine.layout.logarithmic > _COLLAPSE).any(1)
         values, slopes = _linearised(engine[pending], outcome.point, quantity)
         rho, previous = firmness[pending, None] / variance[pending], multipliers[pending]
         simple = np.clip(previous - rho * values, lo[pending], hi[pending])
@@ -82,13 +97,14 @@ def enforce(engine: Engine, starts: np.ndarray, solve: Callable[[Engine, np.ndar
         # A constraint cannot be met more closely than the digits of its arguments allow.
         stuck, slow = short > shortfall[pending] / 2, short > shortfall[pending] / 10
         met = (short < 1e-8) | (firmness[pending] >= _FIRM) & (short < 1e-5) & stuck | (outcome.stop == Stop.NOT_FINITE)
+        met |= collapsed & (outcome.stop != Stop.CERTIFIED)
         shortfall[pending] = np.where(met, 0.0, short)
         # The variances were taken at the start, which may have been far from the scale of the data.
         seen = (slopes @ outcome.covariance * slopes).sum(2)
         ratio = seen / (1 - active[pending] * rho * seen) / variance[pending]
         misjudged = (outcome.stop != Stop.CERTIFIED) | ~((ratio > 0.01) & (ratio < 100)).all(1)
         misjudged &= (number == 0) & (outcome.stop != Stop.NOT_FINITE)
-        again = (~met | misjudged) & (firmness[pending] < _FIRMEST) & (number + 1 < _MOST_ROUNDS)
+        again = (~met | misjudged | waiting) & (firmness[pending] < _FIRMEST) & (number + 1 < _MOST_ROUNDS)
 
         forces, moves = _onto_the_active(
             outcome, np.where(active[pending], values, 0.0), slopes * active[pending, :, None]
@@ -108,14 +124,15 @@ def enforce(engine: Engine, starts: np.ndarray, solve: Callable[[Engine, np.ndar
 
 
 def has_slipped(enforced: Enforced, points: np.ndarray) -> np.ndarray:
-    """Whether the multipliers are wrong for points that differ from where the solve ended."""
+    """Whether the multipliers are wrong for points that differ from where the solve ended. Updates `active`."""
     engine, slipped = enforced.engine, (points != enforced.outcome.point).any(1)
     if slipped.any():
         assert engine.boxed is not None
         previous, rho, lo, hi = engine[slipped].addends[-1].setting
         values = engine.boxed.quantity.values(engine.layout.constrain(points[slipped], engine.given[slipped]))
-        change = np.clip(previous - rho * values, lo, hi) - previous
-        slipped[slipped] = ~(change**2 / rho < _SLIP).all(1)
+        wanted = previous - rho * values
+        enforced.active[slipped] = (lo < wanted) & (wanted < hi)
+        slipped[slipped] = ~((np.clip(wanted, lo, hi) - previous) ** 2 / rho < _SLIP).all(1)
     return slipped
 
 

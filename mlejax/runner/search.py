@@ -10,6 +10,7 @@ from mlejax import trees
 from mlejax.runner import draws, scouting
 from mlejax.runner.attempts import SAME_LEVEL, Attempts, Conditions, Strategy, attempt
 from mlejax.runner.engine import Engine
+from mlejax.runner.multipliers import is_wide
 from mlejax.solvers.base import ACCURATE
 from mlejax.solvers.bounds import is_landed
 from mlejax.status import Ending, Verdict
@@ -106,6 +107,7 @@ def _may_be_lost(engine: Engine, first: Attempts, strategy: Strategy) -> np.ndar
     most_skew = _FAR_FROM_QUADRATIC * np.clip(rows / _FEW_ROWS, 0.4, 1.0)
     final = (ending <= Ending.SCORE_ONLY) & ~(first.skew > most_skew) | (ending == Ending.INVALID)
     final |= first.concave & (ending == Ending.FINITE_SUPREMUM) & ~engine.layout.logarithmic.any()
+    final |= is_wide(engine) & (ending == Ending.SPIKE)
     if strategy.optimiser is not None:
         final |= (ending == Ending.OUT_OF_STEPS) | (ending == Ending.STALLED)
     return np.asarray(~final & (strategy.default_steps | (ending != Ending.OUT_OF_STEPS)))

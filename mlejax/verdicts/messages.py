@@ -49,7 +49,7 @@ _VERDICTS = {
 }
 _CURES = {
     Ending.FINITE_SUPREMUM: "Fit the simpler model that is the limit, or bound what diverges with ml.interval.",
-    Ending.SPIKE: "Bound it with ml.interval, give it a penalty= such as ml.prior, or use more data.",
+    Ending.SPIKE: "Hold it with fixed=, bound it with ml.interval, or give it a penalty= such as ml.prior.",
     Ending.UNBOUNDED: (
         "Check that the function gives the log-likelihood and not its negative: mlejax maximises, so the sign matters."
     ),
