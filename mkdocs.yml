@@ -6,6 +6,7 @@ nav:
   - Recipes: recipes.md
   - Ready-made models and censoring: ready-made.md
   - Fitting: fitting.md
+  - Formulas: formulas.md
   - Verdicts: verdicts.md
   - Inference: inference.md
   - Penalties and constraints: penalties.md

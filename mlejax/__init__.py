@@ -24,6 +24,7 @@ from mlejax.parameters.declare import (
     unit_interval,
 )
 from mlejax.penalties import at_least, equal, l1, l2, prior
+from mlejax.regressors import coefficients
 from mlejax.results.fit import Fit, Fits, Optimum
 from mlejax.status import FitWarning, Status
 
@@ -39,6 +40,7 @@ __all__ = [
     "at_least",
     "censored",
     "cluster",
+    "coefficients",
     "compare",
     "correlation",
     "equal",

@@ -9,6 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from mlejax.data.cleaning import clean
+from mlejax.data.columns import with_gaps_as_nan
+from mlejax.data.datasets import Datasets
 from mlejax.distribution import Distribution, Tails
 from mlejax.model import Model
 
@@ -43,6 +46,42 @@ class _Censored:
         if floor is not None or ceiling is not None:
             exact, mass = _if_within(tails, row, a, floor, ceiling, exact), jnp.where(begin < end, mass, -np.inf)
         return jnp.where(seen == 1, exact, jnp.where(seen == 0, mass, np.nan))
+
+    def check_rows(self, datasets: Datasets) -> None:
+        """Other programs' codes for censoring would be read here as gaps, or as impossible rows."""
+        counted, _ = clean(datasets, (), "drop", False, datasets.weights is not None)
+        owner = np.repeat(np.arange(counted.count), counted.lengths)
+        rows, template = counted.rows(np.arange(len(owner))), datasets.template
+        named = dict(zip(("lower", "upper"), template, strict=False)) if isinstance(template, tuple) else template
+
+        def column(name: Limit) -> Any:
+            position = named.get(name) if isinstance(name, str) and isinstance(named, dict) else None
+            source = datasets.sources[position] if isinstance(position, int) else None
+            if source is None or source.shape or source.column.dtype is None:
+                return None
+            return source.take(owner, rows, with_gaps_as_nan(source.column).values).astype(float)
+
+        def refuse(wrong: np.ndarray, complaint: str) -> None:
+            if wrong.any():
+                raise ValueError(f"In row {datasets.row_number(owner[wrong][0], rows[wrong][0])}, {complaint}")
+
+        a, event, value = column(self.lower), column(self.event), column(self.tails.response)
+        b = column(self.upper) if self.event is None else None
+        if event is not None:
+            advice = "Write 1 for an event and 0 for a censored row. If they are coded 2 and 1, subtract 1."
+            refuse((event != 0) & (event != 1) & ~np.isnan(event), f"{self.event!r} is neither 0 nor 1. {advice}")
+        if a is not None and b is not None:
+            advice = "For a row with no upper limit write inf, and with no lower one -inf. For a gap, make both NaN."
+            refuse(np.isnan(a) != np.isnan(b), f"one limit is missing and the other is not. {advice}")
+        if a is not None and value is not None:
+            slack = 1e-6 * (np.abs(a) + np.abs(value))
+            top = b if b is not None else np.where(event == 1, a, np.inf) if event is not None else np.inf
+            # A censored row often has its limit, or a code, in place of its value.
+            refuse(
+                (a == top) & (np.abs(value - a) > slack),
+                f"the value is exact, but {self.lower!r} differs from the response {self.tails.response!r}, which "
+                "would be ignored. The limits must be on the scale of the response.",
+            )
 
 
 def censored(
@@ -125,6 +164,7 @@ def truncated(
             return {value or tails.response or next(iter(row)): x}
         return x
 
+    density.check_rows = getattr(whole, "check_rows", None)  # type: ignore[attr-defined]
     if not model:
         return density
     can_sample = model.sample is not None and (value is None or isinstance(value, str))

@@ -10,19 +10,24 @@ from mlejax.model import Model
 from mlejax.results.comparison import Comparison
 from mlejax.results.fit import Fit, Fits
 from mlejax.results.hypotheses import HypothesisTest
-from mlejax.results.state import State, quietly
+from mlejax.results.state import State, differ_in_responses, quietly
 
 
 @quietly
-def lr_test(restricted: Fit | Fits, full: Fit | Fits, bootstrap: int | None = None, seed: int = 0) -> HypothesisTest:
+def lr_test(
+    restricted: Fit | Fits, full: Fit | Fits, bootstrap: int | None = None, seed: int = 0, *, nested: bool = False
+) -> HypothesisTest:
     """The likelihood-ratio test of a restricted model within a full one.
 
     If the null has one parameter on a bound or at infinity, the p-value is from the right mixture of chi-squares. If it
     is less regular still, the test is refused, unless `bootstrap` gives a number of datasets to simulate from it.
+
+    It is also refused if no point of the full model is found that gives the restricted one, unless `nested` says so.
     """
     null, alternative = states = _states([restricted, full])
     fitted = [None if state.fitted is None and not bootstrap else state.with_data("This test") for state in states]
-    outcomes = likelihood_ratio((null.record, alternative.record), (fitted[0], fitted[1]), bootstrap, seed)
+    records, other_responses = (null.record, alternative.record), differ_in_responses(null, alternative)
+    outcomes = likelihood_ratio(records, (fitted[0], fitted[1]), other_responses, bootstrap, seed, nested)
     return HypothesisTest.of("Likelihood-ratio", outcomes, null)
 
 

@@ -66,7 +66,7 @@ class Distribution(Model):
         continuous: bool = False,
         **more: Any,
     ) -> None:
-        super().__init__(logpdf, params, sample, **more)
+        super().__init__(logpdf, params, sample, response=response or ("" if logcdf or logsf else None), **more)
         self.tails = Tails.of(logcdf, logsf, response, continuous) if logcdf or logsf else None
 
     def with_density(
@@ -83,5 +83,6 @@ class Distribution(Model):
             starts=starts and (lambda data: starts(view(data))),
             prepare=definition.prepare,
         )
+        model._definition = model._definition._replace(designs=definition.designs)
         model.tails = self.tails if keep_tails else None
         return model

@@ -1,5 +1,6 @@
 """The estimates as a pure JAX function of the data, the weights and the penalties."""
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -10,17 +11,21 @@ import numpy as np
 
 from mlejax import limits, trees
 from mlejax.cache import Cache
+from mlejax.data.coding import Coding
 from mlejax.data.columns import is_column
 from mlejax.data.datasets import Datasets
+from mlejax.data.designs import with_designs
 from mlejax.data.reading import Extras, read_one
 from mlejax.likelihood.density import Density
 from mlejax.likelihood.objective import Block, Objective
 from mlejax.likelihood.surface import View
 from mlejax.likelihood.tracing import trace_density
 from mlejax.parameters.layout import Layout
+from mlejax.parameters.schema import Leaf
 from mlejax.parameters.starts import Batch, Starts, resolve_starts
 from mlejax.penalties import Norm, penalties_in
 from mlejax.problem import Definition
+from mlejax.regressors import spread_of, with_coefficients
 from mlejax.restrictions import strengths, trace_prior
 from mlejax.solvers.implicit import argmax
 
@@ -46,18 +51,27 @@ def estimate(
     leaves, template = trees.flatten(definition.prepare(data) if definition.prepare else data, is_column)
     unknown = {path: leaf for path, leaf in leaves if isinstance(leaf, jax.core.Tracer)}
 
-    def declared(scale: int) -> tuple[Datasets, Starts]:
+    def declared(scale: int, template: Any = template) -> tuple[Datasets, Starts]:
         stand_ins = [_stand_in(leaf, scale) if path in unknown else leaf for path, leaf in leaves]
         ((_, datasets),) = read_one(trees.unflatten(template, stand_ins), Extras(), formula.joint).parts
+        codings: Mapping[str, Coding] = {}
+        if definition.designs:
+            datasets, codings = _with_designs(definition, datasets, weights, unknown)
         guesses = None
         if definition.starts is not None:
             guesses = [(some, definition.starts(s)) for some, s in datasets.stacks(np.arange(0 if unknown else 1))]
         batch = Batch(1, datasets.dataset, lambda value: value, False, [0], guesses=guesses)
-        return datasets, resolve_starts(definition.params, start, fixed, batch)
+        return datasets, resolve_starts(with_coefficients(definition.params, datasets, codings), start, fixed, batch)
 
     datasets, starts = declared(1)
     if unknown and callable(definition.params):
         _require_the_same(starts, declared(2)[1])
+    # JAX sorts the keys of a dict that it traces.
+    if unknown and declared(1, _reversed(template))[1].layout.schema.leaves != starts.layout.schema.leaves:
+        raise ValueError(
+            "The parameters follow the order of a dict's columns, which jit, vmap and grad do not keep. Pass the "
+            "design as a matrix, or name its columns in a list."
+        )
     layout, point, given, *_ = starts
     limits.check_hessian(layout.size)
     density, reads, captured, _ = trace_density(formula, layout.schema, datasets)
@@ -77,10 +91,31 @@ def estimate(
     key = (density, layout.key, layout.schema.leaves, prior and prior.function, max_steps)
     solve = _programs.get(key, lambda: jax.jit(partial(_solve, density, layout, prior and prior.function, max_steps)))
     block = Block(tuple(map(array, reads)), weights, rows, True)
-    ridge = strengths(penalties, 2, layout.schema)
+
+    def spreads(leaf: Leaf) -> jax.Array:
+        if not (leaf.columns and penalties):
+            return jnp.ones(math.prod(leaf.shape))
+        matrix = jnp.column_stack([jnp.ones(rows) if each is None else array(each) for each in leaf.columns])
+        return jnp.asarray(spread_of(matrix.astype(float), jnp.ones(rows) if weights is None else weights))
+
+    ridge = strengths(penalties, 2, layout.schema, jnp.concatenate(list(map(spreads, layout.schema.leaves))))
     return trees.unflatten(
         layout.schema.template, solve(point[0], given[0], block, captured, ridge, prior and prior.captured)
     )
+
+
+def _with_designs(definition: Definition, datasets: Datasets, weights: Any, unknown: Any) -> tuple[Datasets, Any]:
+    designed = with_designs(datasets, datasets, definition.designs, {})
+    names = {designed.datasets.sources[i].column.name for variables in designed.needs.values() for i in variables}
+    if not names.isdisjoint(unknown):
+        raise ValueError("A formula needs the values of its columns, which are not known inside jit, vmap or grad.")
+    if weights is not None and any(any(coding.state.values()) for coding in designed.codings.values()):
+        raise ValueError("In estimate, a transform such as scale() cannot allow for weights=. Make its column first.")
+    return designed.datasets, designed.codings
+
+
+def _reversed(template: Any) -> Any:
+    return {key: _reversed(template[key]) for key in reversed(template)} if isinstance(template, dict) else template
 
 
 def _stand_in(array: Any, scale: int) -> np.ndarray:

@@ -80,7 +80,19 @@ def fit_problem(problem: Problem, options: Options, many: bool, executor: Any = 
     every.loglik[:] *= scale[every.dataset]
     kinds = restrictions.penalty, restrictions.constraints, *problem.definition.quadrature
     recipe = Recipe("observed" if with_cov else None, problem.sampled, options.missing, *kinds)
-    record = Record(layout.schema, recipe, estimates, problem.starts.limits, nobs, rows, searched, every, faults, {})
+    record = Record(
+        layout.schema,
+        recipe,
+        estimates,
+        problem.starts.limits,
+        nobs,
+        rows,
+        searched,
+        every,
+        faults,
+        {},
+        problem.codings,
+    )
     return Solution(record, point, value)
 
 
@@ -116,6 +128,18 @@ def _explained(problem: Problem, part: Part, dataset: int, session: Session) -> 
     if (restrictions.prior or restrictions.boxed) and engine.evaluate(start[None], "first_order").is_finite().all():
         return "A prior or a constraint, or one of its derivatives, is not finite at any start that was tried."
     return explain_invalid(engine, start)
+
+
+def logliks_at(problem: Problem, values: np.ndarray) -> np.ndarray:
+    """Of each dataset, at its own row of natural values. It is NaN for one that cannot be fitted."""
+    result = np.full(len(values), np.nan)
+    with Session() as session:
+        for part in problem.parts:
+            if (usable := np.flatnonzero(~np.isin(part.members, list(problem.faults)))).size:
+                engine = Engine(problem.on_natural_scale().job(part, session, hessian=False), usable, Options.tol)
+                scale = np.broadcast_to(part.weight_scale, part.members.shape)[usable]
+                result[part.members[usable]] = scale * engine.evaluate(values[part.members[usable]], "value").value
+    return result
 
 
 def evaluate_at(problem: Problem, params: Any, quantity: str) -> Evaluation:

@@ -12,6 +12,8 @@ MOST_QUADRATURE_NODES = 4_096
 MOST_RUNS = 10**9
 MOST_SIMULATED_ROWS = 10**8
 """Counts are expanded into rows before a dataset is simulated."""
+MOST_LEARNED_ROWS = 10**7
+"""Counts are expanded into rows for a transform such as `scale` to learn from."""
 MOST_RESTART_BYTES = 4 * 2**30
 MOST_COVARIANCE_BYTES = 8 * 2**30
 
@@ -21,6 +23,14 @@ def check_results(what: str, numbers: int) -> None:
         raise ValueError(
             f"{what} would take {8 * numbers / 2**30:,.0f} GiB, and the limit is {MOST_COVARIANCE_BYTES >> 30} GiB. "
             "Ask for fewer, or split the datasets over several calls."
+        )
+
+
+def check_learned_rows(formula: str, rows: int) -> None:
+    if rows > MOST_LEARNED_ROWS:
+        raise ValueError(
+            f"The transforms in {formula!r} learn from each row as often as it counts, which is limited to "
+            f"{MOST_LEARNED_ROWS:,} rows. Make the transformed column first."
         )
 
 

@@ -15,7 +15,7 @@ def load(path: str | os.PathLike[str], model: Model | None = None, data: Any = N
     Raises:
         ValueError: The file is damaged, or is of a newer format.
     """
-    record, many, keys = storage.read(path)
-    state = State(record, None, many, keys)
+    record, many, keys, responses = storage.read(path)
+    state = State(record, None, many, keys, responses)
     result = Fits(state) if many else Fit(state)
     return result if model is None else result.attach(model, data, **options)

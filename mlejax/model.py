@@ -9,19 +9,22 @@ import numpy as np
 
 from mlejax import limits
 from mlejax.checks.report import Report, check_density
-from mlejax.data.reading import Collection, Extras, read_many, read_one
+from mlejax.data.coding import read_designs
 from mlejax.estimating import estimate
 from mlejax.fitting import evaluate_at, fit_problem
 from mlejax.inference.covariance import ready_for, with_covariance
 from mlejax.inference.fitted import Fitted, fingerprints
 from mlejax.inference.folds import assign_folds, held_out, with_rows_repeated
 from mlejax.inference.restoring import options_of, restore, unfitted
+from mlejax.labels import Labelled
 from mlejax.likelihood.rewrites.account import describe_rewrites
 from mlejax.likelihood.tracing import Formula
-from mlejax.options import Options, read_options
+from mlejax.options import Options
+from mlejax.parameters.schema import named_values
 from mlejax.parameters.starts import check_declaration
 from mlejax.penalties import penalties_in
-from mlejax.problem import Definition, Problem, prepare
+from mlejax.problem import Definition, Problem, read_problem
+from mlejax.regressors import with_coefficients
 from mlejax.remote import check_executor
 from mlejax.results.fit import Fit, Fits
 from mlejax.results.state import State, quietly, warn
@@ -30,13 +33,13 @@ from mlejax.results.validation import CrossValidation
 from mlejax.runner.engine import Engine
 from mlejax.runner.plan import is_accelerator
 from mlejax.runner.threads import Session
+from mlejax.solvers.base import Evaluation
 from mlejax.status import Ending, Status
 from mlejax.unobserved.classes import Latent
 from mlejax.unobserved.effects import declare
 
 Function = Callable[..., Any]
 Columns = Mapping[str, Any] | None
-_DATA_OPTIONS = ("weights", "sampling_weights", "shared", "constants")
 
 
 class Model:
@@ -52,6 +55,8 @@ class Model:
         starts: `starts(data)` gives better starts for many datasets of one length at once. Its NumPy arrays, and the
             values that it gives, have a leading axis over them. A function for `params` is then called only once.
         prepare: `prepare(data)` turns each table that is passed in into the one that the density reads.
+        designs: R-style formulas, such as `{"x": "age + site"}`. Each one's design is added to the row under its key.
+        response: The name of the column whose density this is. Fits of different responses are then never compared.
     """
 
     @quietly
@@ -65,13 +70,23 @@ class Model:
         fisher: Function | None = None,
         starts: Function | None = None,
         prepare: Function | None = None,
+        designs: Mapping[str, str] | None = None,
+        response: str | None = None,
     ) -> None:
         functions = {"sample": sample, "extra": extra, "fisher": fisher, "starts": starts, "prepare": prepare}
         for name, function in {"The density": logpdf, **functions}.items():
             if not (callable(function) or (function is None and name != "The density")):
                 raise TypeError(f"{name} must be a function, not {type(function).__name__}.")
-        check_declaration(params)
-        self._definition = Definition(Formula(logpdf, extra, False, sample, fisher), params, None, starts, prepare)
+        check_declaration(with_coefficients(params, None, {}))
+        self._definition = Definition(
+            Formula(logpdf, extra, False, sample, fisher),
+            params,
+            starts=starts,
+            prepare=prepare,
+            designs=read_designs(designs) if designs else {},
+            response=response,
+            check=getattr(logpdf, "check_rows", None),
+        )
 
     @classmethod
     def joint(
@@ -136,6 +151,8 @@ class Model:
         points: int = 1,
         sample: Function | None = None,
         effect_sample: Function | None = None,
+        *,
+        designs: Mapping[str, str] | None = None,
     ) -> "Model":
         """A likelihood that integrates over an unobserved effect of each group of rows.
 
@@ -148,6 +165,7 @@ class Model:
             points: The points of adaptive quadrature along each element of u. 1 is the Laplace approximation.
             sample: `sample(key, params, u, row)` gives the row with a newly drawn response.
             effect_sample: `effect_sample(key, params)` draws an effect.
+            designs: As for `Model`.
         """
         mixed = declare(logpdf, effect_logpdf, effect, group, points)
         if (sample is None) != (effect_sample is None):
@@ -156,7 +174,7 @@ class Model:
         def given_the_start(params: Any, row: Any) -> Any:
             return logpdf(params, jnp.asarray(mixed.effect), row)
 
-        model = cls(given_the_start, params, sample)
+        model = cls(given_the_start, params, sample, designs=designs)
         formula = model._definition.formula._replace(effect_sample=effect_sample)
         model._definition = model._definition._replace(formula=formula, mixed=mixed)
         return model
@@ -265,18 +283,21 @@ class Model:
 
     @quietly
     def loglik(self, params: Any, data: Any, **options: Any) -> float:
-        """The log-likelihood at `params`. It takes the options of `fit` that describe the data."""
-        return float(evaluate_at(self._problem(data, options)[0], params, "value").value[0])
+        """The log-likelihood at `params`. It takes the options of `fit` that describe the data.
+
+        The `params` of a fit bring its coding of any formula with them. For plain values it is learned from `data`.
+        """
+        return float(self._evaluate(params, data, options, "value").value[0])
 
     @quietly
     def score(self, params: Any, data: Any, **options: Any) -> np.ndarray:
         """The gradient of `loglik` on the natural scale, in the order of `Fit.names`."""
-        return np.array(evaluate_at(self._problem(data, options)[0], params, "first_order").score[0])
+        return np.array(self._evaluate(params, data, options, "first_order").score[0])
 
     @quietly
     def information(self, params: Any, data: Any, **options: Any) -> np.ndarray:
         """Minus the Hessian of `loglik` on the natural scale, in the order of `Fit.names`."""
-        information = evaluate_at(self._problem(data, options)[0], params, "second_order").information[0]
+        information = self._evaluate(params, data, options, "second_order").information[0]
         return np.asarray((information + information.T) / 2)
 
     @quietly
@@ -296,27 +317,16 @@ class Model:
         return describe_rewrites(self._problem(data, options)[0].parts[0].traced.density, not is_accelerator())
 
     def _problem(self, data: Any, arguments: Mapping[str, Any], many: bool = False) -> tuple[Problem, Options]:
-        """`data` may already have been read."""
-        rest, joint = dict(arguments), self._definition.formula.joint
-        by = rest.pop("by", None) if many else None
-        counts, sampling, shared, constants = (rest.pop(name, None) for name in _DATA_OPTIONS)
-        if counts is not None and sampling is not None:
-            raise ValueError("Give weights= or sampling_weights=, not both. To have both, repeat the rows.")
-        extras = Extras(sampling if counts is None else counts, shared, constants, sampling is not None)
-        if joint and extras.weights is not None:
-            raise ValueError("Model.joint does not take weights=, since its terms need not be independent rows.")
-        if self._definition.latent is not None and rest.get("restarts") is None:
-            rest["restarts"] = self._definition.latent.restarts
-        options = read_options(rest, data.sampled if isinstance(data, Collection) else extras.sampled)
-        if not isinstance(data, Collection):
-            if convert := self._definition.prepare:
-                data = list(map(convert, data)) if many and isinstance(data, list) else convert(data)
-            data = read_many(data, by, extras, joint) if many else read_one(data, extras, joint)
-        limits.check_restarts(data.size, options.restarts or 1)
-        return prepare(self._definition, data, options, many), options
+        return read_problem(self._definition, data, arguments, many)
+
+    def _evaluate(self, params: Any, data: Any, options: Mapping[str, Any], quantity: str) -> Evaluation:
+        arrays = [value for _, value in named_values(params)[0] if isinstance(value, Labelled)]
+        codings = {key: coding for array in arrays for key, coding in (array.codings or {}).items()}
+        return evaluate_at(read_problem(self._definition, data, options, False, codings)[0], params, quantity)
 
     def _restore(self, state: State, data: Any, **options: Any) -> Fitted:
-        problem, settings = self._problem(data, options_of(state.record, state.many, options), state.many)
+        arguments = options_of(state.record, state.many, options)
+        problem, settings = read_problem(self._definition, data, arguments, state.many, state.record.codings)
         return restore(state.record, ready_for(problem, settings.cov), settings)
 
     def _unfitted(self, state: State, data: Any, **options: Any) -> Fitted:

@@ -13,6 +13,7 @@ import optax
 from mlejax import limits
 from mlejax.covariances import name_of
 from mlejax.data.cleaning import MISSING_POLICIES
+from mlejax.labels import index_of
 from mlejax.penalties import constraints_in, penalties_in
 from mlejax.restrictions import Restrictions
 from mlejax.runner.attempts import NEWTON_STEPS, Strategy
@@ -56,7 +57,7 @@ class Options:
                 raise ValueError(f"{name}= must be a whole number of at least {least}, not {value!r}.")
         if not (isinstance(self.tol, numbers.Real) and 0 < float(self.tol) < 1):
             raise ValueError(f"tol= is the log-likelihood left to gain, so it must be in (0, 1), not {self.tol!r}.")
-        if self.fixed is not None and not isinstance(self.fixed, Mapping):
+        if self.fixed is not None and not isinstance(self.fixed, Mapping) and index_of(self.fixed) is None:
             raise ValueError('fixed= must be a dict of names and values, such as {"beta[2]": 0}.')
 
     def strategy(self, parameters: int) -> Strategy:

@@ -16,6 +16,7 @@ class Norm:
     power: Literal[1, 2]
     strength: Any
     on: Names
+    standardize: bool
 
     def __repr__(self) -> str:
         return f"l{self.power}({self.strength:g})"
@@ -35,22 +36,26 @@ class Constraint:
     is_equality: bool
 
 
-def _norm(power: Literal[1, 2], strength: Any, on: Names) -> Norm:
+def _norm(power: Literal[1, 2], strength: Any, on: Names, standardize: bool) -> Norm:
     if not isinstance(strength, jax.core.Tracer):
         strength = np.asarray(strength)[()]
         if not (isinstance(strength, numbers.Real) and 0 <= float(strength) < np.inf):
             raise ValueError(f"The strength of a penalty must be one finite number from 0, not {strength}.")
-    return Norm(power, strength, on)
+    return Norm(power, strength, on, standardize)
 
 
-def l2(strength: Any, on: Names = None) -> Norm:
-    """Subtract `strength` times the sum of squares of these parameters or elements from the summed log-likelihood."""
-    return _norm(2, strength, on)
+def l2(strength: Any, on: Names = None, *, standardize: bool = False) -> Norm:
+    """Subtract `strength` times the sum of squares of these parameters or elements from the summed log-likelihood.
+
+    A regression's intercept is spared unless it is named by itself. `standardize` first multiplies each of its
+    coefficients by the standard deviation of that column.
+    """
+    return _norm(2, strength, on, standardize)
 
 
-def l1(strength: Any, on: Names = None) -> Norm:
-    """Subtract `strength` times the sum of their absolute values. Estimates that it removes are exactly 0."""
-    return _norm(1, strength, on)
+def l1(strength: Any, on: Names = None, *, standardize: bool = False) -> Norm:
+    """As `l2`, for the sum of their absolute values. Estimates that it removes are exactly 0."""
+    return _norm(1, strength, on, standardize)
 
 
 def prior(log_prior: Callable[[Any], Any]) -> Prior:

@@ -1,32 +1,39 @@
 """Bring a model and its data together: trace the density, check the data against it, and find the starts."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from mlejax import limits
 from mlejax.checks.indices import index_faults
-from mlejax.checks.whole_data import refuse_whole_data_formula
+from mlejax.checks.whole_data import refuse_closed_over_rows, refuse_whole_data_formula
 from mlejax.data.cleaning import clean, show_gaps, without_unlabelled
+from mlejax.data.coding import Coding, Design
 from mlejax.data.datasets import Datasets
-from mlejax.data.reading import Collection
-from mlejax.likelihood.curvatures import recurved
+from mlejax.data.designs import Designed, with_designs
+from mlejax.data.reading import Collection, Extras, read_many, read_one
+from mlejax.likelihood.curvatures import recurved, trace_fisher
 from mlejax.likelihood.objective import Objective
 from mlejax.likelihood.tracing import Formula, Traced, trace_density
-from mlejax.options import Options
+from mlejax.options import Options, read_options
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.schema import Schema
 from mlejax.parameters.starts import Batch, Starts, resolve_starts
 from mlejax.penalties import constraints_in, penalties_in
-from mlejax.restrictions import Restrictions
+from mlejax.regressors import with_coefficients
+from mlejax.restrictions import Restrictions, spreads_for
 from mlejax.runner.attempts import Strategy
 from mlejax.runner.chunk import Job
 from mlejax.runner.plan import choose_objective, make_plan
 from mlejax.runner.threads import Session
 from mlejax.unobserved.classes import Latent, trace_classes
 from mlejax.unobserved.effects import Mixed, Packed, packed, trace_conditional, with_groups
+
+_DATA_OPTIONS = ("weights", "sampling_weights", "shared", "constants")
 
 
 class Definition(NamedTuple):
@@ -40,6 +47,11 @@ class Definition(NamedTuple):
     latent: Latent | None = None
     mixed: Mixed | None = None
     """With this, the formula's density is that of a row given an effect of the declared value."""
+    designs: Mapping[str, Design] = {}
+    response: str | None = None
+    """The name of the column whose density this is, where that is known. It is "" for the only column."""
+    check: Callable[[Datasets], None] | None = None
+    """Refuses data that the density would misread, before any rows are dropped."""
 
     @property
     def quadrature(self) -> tuple[int, int]:
@@ -58,6 +70,7 @@ class Part(NamedTuple):
     packed: Packed | None = None
     typical: np.ndarray | None = None
     """Lengths to plan for in place of the datasets' own."""
+    fisher: Any = None
 
     @property
     def summed(self) -> tuple[Datasets, Traced]:
@@ -80,6 +93,9 @@ class Problem(NamedTuple):
     faults: dict[int, str]
     restrictions: Restrictions
     collection: Collection | None = None
+    codings: Mapping[str, Coding] = {}
+    declared: Definition | None = None
+    """The definition before it met these data."""
 
     @property
     def index(self) -> Any:
@@ -107,7 +123,8 @@ class Problem(NamedTuple):
         if part.packed is not None and strategy.curvature != "bhhh":
             raise ValueError(f'A mixed model cannot be fitted with method="{strategy.curvature}".')
         (datasets, traced), formula = part.summed, self.definition.formula
-        objective, captured = recurved(strategy.curvature, formula, traced, self.starts.layout, datasets, part.classes)
+        args = formula, traced, self.starts.layout, datasets, part.classes, part.fisher
+        objective, captured = recurved(strategy.curvature, *args)
         return job._replace(recurved=(objective, jax.device_put(captured)))
 
     def on_natural_scale(self) -> "Problem":
@@ -116,11 +133,58 @@ class Problem(NamedTuple):
         return self._replace(starts=self.starts._replace(layout=layout))
 
 
-def prepare(definition: Definition, collection: Collection, options: Options, many: bool) -> Problem:
-    formula = definition.formula
+def read_problem(
+    definition: Definition, data: Any, arguments: Mapping[str, Any], many: bool, codings: Mapping[str, Coding] = {}
+) -> tuple[Problem, Options]:
+    """`data` may already have been read. A formula that has one of the `codings` learns nothing from them."""
+    rest, joint = dict(arguments), definition.formula.joint
+    by = rest.pop("by", None) if many else None
+    counts, sampling, shared, constants = (rest.pop(name, None) for name in _DATA_OPTIONS)
+    if counts is not None and sampling is not None:
+        raise ValueError("Give weights= or sampling_weights=, not both. To have both, repeat the rows.")
+    extras = Extras(sampling if counts is None else counts, shared, constants, sampling is not None)
+    if joint and extras.weights is not None:
+        raise ValueError("Model.joint does not take weights=, since its terms need not be independent rows.")
+    if definition.latent is not None and rest.get("restarts") is None:
+        rest["restarts"] = definition.latent.restarts
+    options = read_options(rest, data.sampled if isinstance(data, Collection) else extras.sampled)
+    if not isinstance(data, Collection):
+        if convert := definition.prepare:
+            data = list(map(convert, data)) if many and isinstance(data, list) else convert(data)
+        data = read_many(data, by, extras, joint) if many else read_one(data, extras, joint)
+    limits.check_restarts(data.size, options.restarts or 1)
+    if definition.check is not None:
+        for _, datasets in data.parts:
+            definition.check(datasets)
+    designed = _designed(definition, data, options, codings) if definition.designs else None
+    return _prepare(definition, data, designed, options, many), options
+
+
+def _designed(
+    definition: Definition, collection: Collection, options: Options, known: Mapping[str, Coding]
+) -> Designed:
+    """Which rows count depends on the columns that the density reads, so where rows are dropped it is traced first."""
+    ((_, datasets),) = collection.parts
+    counted, _ = clean(datasets, (), options.missing, False, collection.sampled)
+    if options.missing == "drop":
+        rough = with_designs(datasets, counted, definition.designs, known, blank=True)
+        bare = Options(missing="drop", rewrite=options.rewrite)
+        kept = _prepare(definition, collection, rough, bare, many=True).parts[0].datasets
+        # A term that looks at its neighbours must not close the gaps between them.
+        if all(coding.by_row for coding in rough.codings.values()):
+            counted = replace(counted, order=kept.order, offsets=kept.offsets)
+    return with_designs(datasets, counted, definition.designs, known)
+
+
+def _prepare(
+    declared: Definition, collection: Collection, designed: Designed | None, options: Options, many: bool
+) -> Problem:
+    formula, codings = declared.formula, designed.codings if designed else {}
+    given = [(members, designed.datasets if designed else datasets) for members, datasets in collection.parts]
+    definition = declared._replace(params=with_coefficients(declared.params, given[0][1], codings))
     if formula.joint and options.missing == "drop":
         raise ValueError('The data of Model.joint are never cut, so missing="drop" does not apply. Use "keep".')
-    raw = [(members, show_gaps(d) if options.missing == "keep" else d) for members, d in collection.parts]
+    raw = [(members, show_gaps(d) if options.missing == "keep" else d) for members, d in given]
     depends_on_data = callable(definition.params) or callable(options.start) or definition.starts is not None
 
     def find_starts(
@@ -140,7 +204,13 @@ def prepare(definition: Definition, collection: Collection, options: Options, ma
     faults: dict[int, str] = {}
     for members, datasets in raw:
         traced = trace_density(formula, starts.layout.schema, datasets)
-        datasets, own = clean(datasets, traced.reads, options.missing, formula.joint, collection.sampled)
+        if designed:
+            designed.require_offsets(traced.reads)
+        if not formula.joint:
+            sizes = {*np.unique(datasets.lengths).tolist(), int(datasets.offsets[-1])} if traced.captured else ()
+            refuse_closed_over_rows(formula, starts.layout.schema, traced, datasets, sizes)
+        reads = designed.with_variables(traced.reads) if designed else traced.reads
+        datasets, own = clean(datasets, reads, options.missing, formula.joint, collection.sampled)
         if definition.mixed is not None:
             datasets, ungrouped = without_unlabelled(with_groups(datasets, definition.mixed), options.missing)
             own = ungrouped | own
@@ -166,15 +236,15 @@ def prepare(definition: Definition, collection: Collection, options: Options, ma
             faults |= {int(members[d]): fault for d, fault in index_faults(traced, datasets, usable, params).items()}
     if faults and not many:
         raise ValueError(faults[0])
-    restrictions = Restrictions.of(
-        [penalties_in(options.penalty)], constraints_in(options.constraints), starts.layout.schema
-    )
+    penalties, schema = penalties_in(options.penalty), starts.layout.schema
+    spreads = spreads_for(penalties, schema, parts[0].datasets)
+    restrictions = Restrictions.of([penalties], constraints_in(options.constraints), schema, spreads)
     options.check_method(restrictions)
     if collection.sampled and restrictions.penalty:
         raise ValueError(
             "A penalty is weighed against the log-likelihood, which sampling_weights= leave without a scale."
         )
-    return Problem(definition, parts, starts, faults, restrictions, collection)
+    return Problem(definition, parts, starts, faults, restrictions, collection, codings, declared)
 
 
 def _guesses(
@@ -198,6 +268,8 @@ def new_part(
     latent, mixed = definition.latent, definition.mixed
     like = like if like and like.traced is traced else None
     part = Part(members, datasets, traced, _observations(definition, datasets, traced))
+    if definition.formula.fisher is not None:
+        part = part._replace(fisher=like.fisher if like else trace_fisher(definition.formula, schema, datasets))
     if latent is not None:
         return part._replace(classes=like.classes if like else trace_classes(latent, schema, datasets))
     if mixed is not None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlejax import trees
+from mlejax.data.coding import Coding
 from mlejax.data.datasets import places
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.schema import Schema
@@ -86,7 +87,7 @@ class Record(NamedTuple):
     """All that a result shows, and all that is saved.
 
     `limits` has shape [datasets, 2, elements], and `rows` is from `row_signatures`. `faults` says why a dataset is
-    invalid or what wall stopped it, and `notes` why one has no covariance.
+    invalid or what wall stopped it, and `notes` why one has no covariance. `codings` are those of the formulas.
     """
 
     schema: Schema
@@ -99,20 +100,18 @@ class Record(NamedTuple):
     optima: Optima
     faults: Mapping[int, str]
     notes: Mapping[int, str]
+    codings: Mapping[str, Coding]
 
     def chosen(self, datasets: np.ndarray) -> "Record":
         begin, end = np.searchsorted(self.optima.dataset, [datasets, datasets + 1])
         optima = trees.take(self.optima, np.repeat(begin, end - begin) + places(end - begin))
-        return Record(
-            self.schema,
-            self.recipe,
-            *trees.take((self.estimates, self.limits, self.nobs, self.rows, self.searched), datasets),
-            optima._replace(dataset=np.repeat(np.arange(len(datasets)), end - begin)),
-            *(
-                {new: texts[old] for new, old in enumerate(datasets.tolist()) if old in texts}
-                for texts in (self.faults, self.notes)
-            ),
+        faults, notes = (
+            {new: texts[old] for new, old in enumerate(datasets.tolist()) if old in texts}
+            for texts in (self.faults, self.notes)
         )
+        by_dataset = trees.take((self.estimates, self.limits, self.nobs, self.rows, self.searched), datasets)
+        optima = optima._replace(dataset=np.repeat(np.arange(len(datasets)), end - begin))
+        return Record(self.schema, self.recipe, *by_dataset, optima, faults, notes, self.codings)
 
 
 def on_the_support(schema: Schema, estimates: Estimates, limits: np.ndarray) -> np.ndarray:

@@ -35,6 +35,7 @@ class _Task(NamedTuple):
     datasets: Datasets
     starts: Starts
     typical: np.ndarray
+    spreads: np.ndarray
 
 
 def check_executor(executor: Any) -> None:
@@ -55,12 +56,13 @@ def fit_remotely(
     size = max(1, min(most, by_size, -(-len(wanted) // (_TASKS_PER_THREAD * threads))))
     typical = (part.summed[0].lengths)[wanted[:: -(-len(wanted) // size)]]
     # The starts are known, so the functions that gave them stay behind.
-    definition = problem.definition._replace(params=None, starts=None, prepare=None)
+    definition = problem.definition._replace(params=None, starts=None, prepare=None, designs={}, check=None)
 
     def submit(dataset: np.ndarray) -> Any:
         own = trees.take((starts.point, starts.given, starts.limits), part.members[dataset])
         quiet = replace(options, start=None, fixed=None, progress=False, cov=options.cov and "observed")
-        task = _Task(definition, quiet, datasets.detached(dataset, reads), Starts(starts.layout, *own, {}), typical)
+        begun, spreads = Starts(starts.layout, *own, {}), problem.restrictions.spreads
+        task = _Task(definition, quiet, datasets.detached(dataset, reads), begun, typical, spreads)
         return pool.submit(_work, cloudpickle.dumps(task))
 
     waiting = [wanted[span] for span in trees.spans(len(wanted), size)][::-1]
@@ -86,11 +88,13 @@ def _work(payload: bytes) -> Slice:
             "This worker was forked from a process that runs JAX, and would hang. Make the pool with "
             'ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
         )
-    definition, options, datasets, starts, typical = pickle.loads(payload)
+    definition, options, datasets, starts, typical, spreads = pickle.loads(payload)
     schema, members = starts.layout.schema, np.arange(datasets.count)
     traced = trace_density(definition.formula, schema, datasets)
     part = new_part(definition, schema, members, datasets, traced, options.rewrite)._replace(typical=typical)
-    restrictions = Restrictions.of([penalties_in(options.penalty)], constraints_in(options.constraints), schema)
+    restrictions = Restrictions.of(
+        [penalties_in(options.penalty)], constraints_in(options.constraints), schema, spreads
+    )
     problem = Problem(definition, [part], starts, {}, restrictions)
     with Session() as session:
         job = problem.solving_job(part, session, options.restarts or 1, options.strategy(starts.layout.size))

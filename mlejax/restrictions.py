@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mlejax.data.datasets import Datasets
 from mlejax.likelihood.quantities import Quantity, element, trace_quantity
 from mlejax.likelihood.terms import Addend, Boxed, Term
 from mlejax.parameters.schema import Schema, named_values
 from mlejax.penalties import Constraint, Norm, Prior
+from mlejax.regressors import spreads
 from mlejax.runner.engine import Engine
 
 
@@ -26,13 +28,18 @@ class Restrictions(NamedTuple):
     boxed: Quantity | None
     is_equality: np.ndarray
     shrunk: np.ndarray
+    spreads: np.ndarray
 
     @classmethod
     def of(
-        cls, penalties: Sequence[Sequence[Norm | Prior]], constraints: Sequence[Constraint], schema: Schema
+        cls,
+        penalties: Sequence[Sequence[Norm | Prior]],
+        constraints: Sequence[Constraint],
+        schema: Schema,
+        spreads: np.ndarray,
     ) -> "Restrictions":
         """`penalties` has a list for each run, or one for all. They must have the same priors."""
-        ridge, lasso = (np.array([strengths(each, power, schema) for each in penalties]) for power in (2, 1))
+        ridge, lasso = (np.array([strengths(each, power, schema, spreads) for each in penalties]) for power in (2, 1))
         shrunk, is_equality = np.flatnonzero(lasso.any(0)), []
 
         def boxed(params: Any) -> jax.Array:
@@ -43,7 +50,7 @@ class Restrictions(NamedTuple):
 
         prior = trace_prior(penalties[0], schema)
         limited = trace_quantity(boxed, schema) if constraints or shrunk.size else None
-        return cls(ridge, lasso, prior, limited, np.array(is_equality, bool), shrunk)
+        return cls(ridge, lasso, prior, limited, np.array(is_equality, bool), shrunk, spreads)
 
     @property
     def penalty(self) -> str | None:
@@ -83,20 +90,34 @@ class Restrictions(NamedTuple):
         return taken - np.where(cov == 0, 0.0, self.prior.hessians(values) * cov).sum((1, 2))
 
 
+def spreads_for(penalties: Sequence[Norm | Prior], schema: Schema, datasets: Datasets) -> np.ndarray:
+    norms = [penalty for penalty in penalties if isinstance(penalty, Norm)]
+    return spreads(schema, datasets, any(norm.standardize for norm in norms)) if norms else np.ones(schema.elements)
+
+
 def trace_prior(penalties: Sequence[Norm | Prior], schema: Schema) -> Quantity | None:
     priors = [penalty.log_prior for penalty in penalties if isinstance(penalty, Prior)]
     return trace_quantity(lambda params: sum(_flat(each(params)).sum() for each in priors), schema) if priors else None
 
 
-def strengths(penalties: Sequence[Norm | Prior], power: int, schema: Schema) -> Any:
-    """For each element. A strength may be a JAX tracer."""
+def strengths(penalties: Sequence[Norm | Prior], power: int, schema: Schema, spreads: Any) -> Any:
+    """For each element. A strength, and the spreads of the coefficients' columns, may be JAX tracers."""
     total: Any = np.zeros(schema.elements)
     for penalty in (each for each in penalties if isinstance(each, Norm) and each.power == power):
         if penalty.on is None and sum(leaf.kind != "fixed" for leaf in schema.leaves) > 1:
             names = [leaf.name for leaf in schema.leaves]
             raise ValueError(f"This model has several parameters, so ml.l{power} needs on=, with some of {names}.")
         on = [leaf.name for leaf in schema.leaves if leaf.kind != "fixed"] if penalty.on is None else penalty.on
-        total = total + penalty.strength * np.isin(np.arange(schema.elements), schema.positions(on, "on="))
+        on = [on] if isinstance(on, str) else on
+        chosen = np.isin(np.arange(schema.elements), schema.positions(on, "on="))
+        known = all(
+            leaf.columns or not chosen[span].any() for leaf, span in zip(schema.leaves, schema.spans, strict=True)
+        )
+        if penalty.standardize and not known:
+            raise ValueError("standardize=True needs parameters whose columns are known: see ml.coefficients.")
+        by_itself = np.isin(schema.names, [*on, *(name.replace(", ", ",") for name in on)])
+        shares = spreads**power if penalty.standardize else 1.0 * (spreads != 0)
+        total = total + penalty.strength * chosen * (shares + (spreads == 0) * by_itself)
     return total
 
 

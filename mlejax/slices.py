@@ -13,6 +13,8 @@ from mlejax.restricted import restricted
 from mlejax.runner.chunk import Job
 from mlejax.runner.engine import Engine
 from mlejax.runner.search import Search, search
+from mlejax.status import AT_A_LIMIT, Verdict
+from mlejax.verdicts.curvature import analyse
 
 _JUST_INSIDE = 25.0
 """Inference needs logarithms, so it sees an estimate that is on a bound as this many factors of e inside its start."""
@@ -51,7 +53,22 @@ def fit_slice(problem: Problem, options: Options, part: Part, job: Job, dataset:
     searched = np.bincount(result.owner, minlength=len(dataset)) > 0
     estimates = _estimates(problem, engine.given, result, options.cov is not None)
     point = layout.off_bounds(result.best.findings.point, result.best.start, _JUST_INSIDE)
+    if not (restrictions.penalty or restrictions.constraints):
+        estimates.nparams[:] -= _redundant(engine, estimates, point, result.best.start)
     return Slice(estimates, point, result.best.findings.value, searched, optima)
+
+
+def _redundant(engine: Engine, estimates: Estimates, point: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """The number of flat directions. One that a limit has only cut off is not flat elsewhere, and counts."""
+    count = np.zeros(len(point), int)
+    flat = estimates.reached & (estimates.verdicts == Verdict.UNIDENTIFIED).any(1)
+    at_a_limit = np.isin(estimates.verdicts, AT_A_LIMIT).any(1)
+    if flat.any():
+        # The start itself may be a special point, as 0 is for a factor of other parameters.
+        nearby = start + 0.01 * np.sin(1 + np.arange(start.shape[1])) * np.maximum(np.abs(start), 0.01)
+        some, points = engine.plain()[flat], np.where(at_a_limit[:, None], nearby, point)[flat]
+        count[flat] = analyse(some, points, some.evaluate(points)).flat.sum(1)
+    return np.minimum(count, (estimates.verdicts == Verdict.UNIDENTIFIED).sum(1))
 
 
 def _estimates(problem: Problem, given: np.ndarray, result: Search, with_cov: bool) -> Estimates:

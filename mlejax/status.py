@@ -19,6 +19,10 @@ class Status(enum.StrEnum):
     INVALID = "INVALID"
     """There are no usable data, no start with a finite log-likelihood, or no point that meets the constraints."""
 
+    def __int__(self) -> int:
+        """From 0 for `CONVERGED`, in the order above."""
+        return list(Status).index(self)
+
 
 class FitWarning(UserWarning):
     """A fit ended with a status other than `CONVERGED`."""

@@ -179,7 +179,7 @@ class TestDerive:
         assert derived.names == ["var", "at[0]", "at[1]", "at[2]"]
         assert_allclose([derived.value["var"], derived.stderr["var"]], [x.var(), x.var() / 10], rtol=1e-8)
         assert_allclose(derived.cov[1:, 1:], x.var() / 200 * (1 + np.outer(range(3), range(3)) / 2), rtol=1e-7)
-        assert derived.confint()[1]["var"] == pytest.approx(x.var() * (1 + 0.1959964))
+        assert derived.confint()[1]["var"] == pytest.approx(x.var() * np.exp(0.1959964))
         assert list(derived.to_frame()["name"]) == derived.names
 
     def test_an_identified_combination(self, rng):

@@ -130,9 +130,9 @@ def test_refusals(data, rng):
             ml.lr_test(restricted, other)
 
 
-def test_models_that_are_not_nested_are_doubted(data, rng):
+def test_models_that_are_not_nested_are_refused(data, rng):
     other = data | {"x": models.design(rng.normal(size=200))}
-    with pytest.warns(ml.FitWarning, match="special case"):
+    with pytest.raises(ValueError, match="special case"):
         ml.lr_test(models.logit.fit(other), models.logit.fit(data))
 
 
@@ -184,9 +184,7 @@ def test_a_redundant_column_is_no_degree_of_freedom(data):
     x = data["x"]
     designs = x[:, [0, 1, 1]], x[:, [0, 1, 1, 2]], x[:, [0, 1, 1, 2, 2]]
     small, wider, doubled = (models.fit_with_status("UNIDENTIFIED", models.logit, data | {"x": x}) for x in designs)
-    assert ml.lr_test(small, wider).df == 1
-    with pytest.raises(ValueError, match="not identified"):
-        ml.lr_test(small, doubled)
+    assert ml.lr_test(small, wider).df == ml.lr_test(small, doubled).df == 1
 
 
 def test_the_bootstrap_needs_the_full_model_to_read_what_is_drawn(data):

@@ -13,6 +13,7 @@ from mlejax.checks.rows import describe_row, entries, first_failures
 from mlejax.data.datasets import Datasets
 from mlejax.likelihood.density import Density
 from mlejax.likelihood.graph import Graph, Node, call, with_bodies
+from mlejax.likelihood.misreadings import LOOKUPS, is_outside
 from mlejax.likelihood.source import line_of
 from mlejax.likelihood.tracing import Traced
 from mlejax.wording import listing
@@ -55,8 +56,9 @@ def index_faults(traced: Traced, datasets: Datasets, members: np.ndarray, params
         names = listing(repr(datasets.sources[read].column.name or "the data") for read in used)
         array = f"an array of shape {lookups[code - 1].node.inputs[0].shape}" if code > 0 else "its array"
         line = f", at {line_of(lookups[code - 1].node)}" if code > 0 else ""
+        origin, place = (f" from column {names}", f" in {where}") if used else ("", "")
         return (
-            f"An index from column {names} is out of range for {array} in {where}{line}. "
+            f"An index{origin} is out of range for {array}{place}{line}. "
             "Codes must run from 0 to one less than the number of categories, with no -1 for a missing one."
         )
 
@@ -68,22 +70,27 @@ def index_faults(traced: Traced, datasets: Datasets, members: np.ndarray, params
 @lru_cache(64)
 def _strict(density: Density) -> tuple[Graph, list[_Lookup]]:
     lookups: list[_Lookup] = []
-    return _poisoned(density.as_written, density.columns, lookups), lookups
+    graph = density.as_written
+    captured = graph.inputs[len(density.parameters) + len(density.columns) :]
+    return _poisoned(graph, density.columns, lookups, [node for node in captured if not node.is_float]), lookups
 
 
-def _poisoned(graph: Graph, columns: Sequence[Node], lookups: list[_Lookup]) -> Graph:
-    """The graph with NaN for every lookup whose index comes from `columns` and is out of range."""
-    from_data = graph.dependents(columns)
+def _poisoned(graph: Graph, columns: Sequence[Node], lookups: list[_Lookup], captured: Sequence[Node] = ()) -> Graph:
+    """The graph with NaN for every lookup whose index comes from `columns` or `captured`, and is out of range.
+
+    Only the latter may count from the end.
+    """
+    from_data, indexes = graph.dependents(columns), graph.dependents([*columns, *captured])
 
     def rule(old: Node, new: Node) -> Node | None:
-        if old not in from_data:
+        if old not in indexes:
             return None
-        if _wraps_negatives(old):
+        if old in from_data and _wraps_negatives(old):
             return new.inputs[1]
-        if old.name in ("gather", "dynamic_slice") and not from_data.isdisjoint(old.inputs[1:]):
+        if old.name in LOOKUPS and not indexes.isdisjoint(old.inputs[1:]):
             if old.params.get("mode") == lax.GatherScatterMode.CLIP:
                 return None
-            outside = Node("outside", new.inputs[1:], old.shape, np.bool_, lambda *index: _outside(old, *index))
+            outside = Node("outside", new.inputs[1:], old.shape, np.bool_, lambda *index: is_outside(old, *index))
             lookups.append(_Lookup(old, outside))
             return call(_poison, [new, outside], like=old)
         fed = dict(zip(new.inputs, old.inputs, strict=True))
@@ -104,15 +111,6 @@ def _wraps_negatives(node: Node) -> bool:
     test, plain, wrapped = node.inputs
     is_negative = test.name == "lt" and test.inputs[0] is plain and test.inputs[1].is_literal(0)
     return is_negative and wrapped.name == "add" and wrapped.inputs[0] is plain
-
-
-def _outside(lookup: Node, *index: jax.Array) -> jax.Array:
-    array = lookup.inputs[0]
-    if lookup.name == "gather":
-        params = {**lookup.params, "mode": lax.GatherScatterMode.FILL_OR_DROP, "fill_value": True}
-        return jnp.asarray(lookup.operation.bind(jnp.zeros(array.shape, bool), *index, **params))
-    room = np.subtract(array.shape, lookup.shape)
-    return jnp.broadcast_to(((jnp.array(index) < 0) | (jnp.array(index) > room)).any(), lookup.shape)
 
 
 def _poison(value: jax.Array, outside: jax.Array) -> jax.Array:

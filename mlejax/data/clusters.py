@@ -20,7 +20,9 @@ def with_clusters(datasets: Datasets, labels: Any, index: Any, terms: int | None
             raise ValueError(f"{column.title} must hold one cluster label for each {'term' if terms else 'row'}.")
         return replace(datasets, clusters=source_of(labels, label_codes(column), source.role))
 
-    common_index([index, labels])
+    is_split = isinstance(index, list) and isinstance(labels, list) and len(index) == len(labels)
+    for pair in zip(index, labels, strict=True) if is_split else [(index, labels)]:
+        common_index(pair)
     codes = label_codes(_read(labels))
     if isinstance(datasets.template, dict) and isinstance(name := getattr(labels, "name", None), str):
         _refuse_reordered(datasets.template.get(name), datasets, codes)

@@ -7,12 +7,13 @@ import numbers
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import narwhals as nw
 import numpy as np
 
 from mlejax import trees
+from mlejax.labels import index_of, require_same_rows
 
 # Narrow integers overflow, and make JAX compute in float32.
 _WIDE = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.bool_, "c": np.complex128}
@@ -22,20 +23,33 @@ class Column:
     """One array of the user's data, converted only if it is used.
 
     `dtype` is what the density sees, or None if it cannot use the column, and then `holds` says what is in it. Gaps in
-    a column that cannot hold NaN are a mask on its values.
+    a column that cannot hold NaN are a mask on its values. `levels` is the order that the user gave its categories.
     """
 
     def __init__(
-        self, name: str, shape: tuple[int, ...], kind: str, load: Callable[[], np.ndarray], holds: str = "text"
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        kind: str,
+        load: Callable[[], np.ndarray],
+        holds: str = "text",
+        levels: list[Any] | None = None,
     ) -> None:
-        self.name, self.shape, self.holds, self._load = name, shape, holds, load
+        self.name, self.shape, self.holds, self.levels, self._load = name, shape, holds, levels, load
         self.dtype = np.dtype(_WIDE[kind]) if kind in _WIDE else None
 
     @cached_property
+    def labels(self) -> np.ndarray:
+        """The entries exactly, however large."""
+        return self._load()
+
+    @cached_property
     def values(self) -> np.ndarray:
-        values = self._load().view()
+        values = self.labels.view()
         if values.dtype == np.uint64 and values.size and values.max() > np.iinfo(np.int64).max:
             raise ValueError(f"{self.title} has integers too large for int64. Convert it to floats.")
+        if values.dtype.hasobject and self.dtype is not None:
+            values = values.astype(np.float64)
         values.flags.writeable = False
         return values
 
@@ -48,7 +62,7 @@ class Column:
         return "O" if self.dtype is None else self.dtype.kind
 
     def mapped(self, shape: tuple[int, ...], function: Callable[[np.ndarray], np.ndarray]) -> "Column":
-        return Column(self.name, shape, self.kind, lambda: function(self.values), self.holds)
+        return Column(self.name, shape, self.kind, lambda: function(self.labels), self.holds, self.levels)
 
 
 class Table(NamedTuple):
@@ -64,11 +78,31 @@ class Table(NamedTuple):
         return self.columns[self.template[name]]
 
 
-def read_table(data: Any) -> Table:
+class WithColumn(NamedTuple):
+    """A model's `prepare` that adds a column. Its values belong to one table's rows, and so to no others."""
+
+    name: str
+    values: Any
+
+    def __call__(self, data: Any) -> Any:
+        if (columns := data if isinstance(data, Mapping) else _fields(data)) is None:
+            raise ValueError(f"With {self.name} the data must be a dict or a data frame.")
+        return {name: nw.to_native(each, pass_through=True) for name, each in columns.items()} | {
+            self.name: self.values
+        }
+
+    def refuse_other_rows(self) -> NoReturn:
+        raise ValueError(
+            f"This model's {self.name} belongs to the rows of its fit. Give it the name of a column instead."
+        )
+
+
+def read_table(data: Any, paired: bool = True) -> Table:
+    """`paired` says that the columns' rows belong together."""
     if type(data) is np.ndarray and not data.dtype.names:
         return Table(0, [read_column("", data)])
     leaves, template = trees.flatten(data, is_column)
-    common_index([data])
+    common_index([data], paired)
     columns: list[Column] = []
     parts: list[Any] = []
     for path, leaf in leaves:
@@ -82,19 +116,13 @@ def read_table(data: Any) -> Table:
     return Table(trees.unflatten(template, parts), columns)
 
 
-def common_index(arrays: Sequence[Any]) -> Any:
-    """An empty frame with the rows' pandas index, if any. pandas matches rows by index and NumPy by position."""
+def common_index(arrays: Sequence[Any], paired: bool = True) -> Any:
+    """An empty frame with the rows' pandas index, if any."""
     if (pandas := sys.modules.get("pandas")) is None:
         return None
     leaves = [leaf for array in arrays for _, leaf in trees.flatten(array, is_column)[0]]
-    indexed = [leaf for leaf in leaves if isinstance(leaf, pandas.Series | pandas.DataFrame)]
-    indexes = [leaf.index for leaf in indexed]
-    for index in indexes[1:]:
-        if len(index) == len(indexes[0]) and not index.equals(indexes[0]) and index.isin(indexes[0]).all():
-            raise ValueError(
-                "Two pandas objects have their index in different orders, so it is unclear which rows belong "
-                "together. Align them first, or use .to_numpy() to match rows by position."
-            )
+    indexes = [index for index in map(index_of, leaves) if index is not None]
+    require_same_rows(indexes, paired)
     return pandas.DataFrame(index=indexes[0]) if indexes else None
 
 
@@ -111,9 +139,13 @@ def _fields(leaf: Any) -> dict[Any, Any] | None:
     if _is_plain(leaf):
         names = getattr(getattr(leaf, "dtype", None), "names", None)
         return {name: leaf[name] for name in names} if names else None
+    if hasattr(leaf, "__dask_graph__") and not hasattr(leaf, "chunks"):
+        raise ValueError("The data are a lazy Dask frame. Call .compute() on it first.")
     frame = nw.from_native(leaf, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise ValueError("The data are a lazy frame. Call .collect() on it first.")
+    if frame is leaf and hasattr(leaf, "column_names") and hasattr(leaf, "__arrow_c_stream__"):
+        frame = nw.from_arrow(leaf, backend="pyarrow")
     return {name: frame.get_column(name) for name in frame.columns} if isinstance(frame, nw.DataFrame) else None
 
 
@@ -123,10 +155,18 @@ def read_column(name: str, leaf: Any) -> Column:
         if isinstance(series, nw.Series):
             return _from_series(name, series)
     try:
-        array = leaf if isinstance(leaf, np.ma.MaskedArray) else np.asarray(leaf)
+        is_masked = isinstance(leaf, list) and any(isinstance(item, np.ma.MaskedArray) for item in leaf)
+        array = np.ma.stack(leaf) if is_masked else leaf if isinstance(leaf, np.ma.MaskedArray) else np.asarray(leaf)
     except ValueError:
         array = np.fromiter(leaf, object, len(leaf))
+    if isinstance(leaf, list) and not is_masked and (array.dtype.kind == "U" or _is_beyond_floats(array)):
+        # NumPy would make text of a NaN among words, and floats of large integers.
+        array = np.array(leaf, object)
     return _from_array(name, array)
+
+
+def _is_beyond_floats(array: np.ndarray) -> bool:
+    return array.dtype.kind == "f" and bool((np.abs(array) >= 2.0**53).any())
 
 
 def _from_array(name: str, array: np.ndarray) -> Column:
@@ -151,13 +191,26 @@ def _from_series(name: str, series: Any) -> Column:
         values[~gaps] = present
         return np.ma.MaskedArray(values, gaps)
 
+    if dtype in (nw.Int128, nw.UInt128):
+        return _from_objects(name, np.array(series.to_list(), object))
     if dtype.is_float() or dtype.is_integer() or dtype == nw.Boolean:
         return Column(name, (len(series),), "f" if dtype.is_float() else "i" if dtype.is_integer() else "b", load)
     if dtype == nw.String or dtype.is_temporal() or dtype in (nw.Categorical, nw.Enum):
         holds = "text" if dtype == nw.String else "dates or durations" if dtype.is_temporal() else "categories"
-        return Column(name, (len(series),), "O", load, holds)
+        return Column(name, (len(series),), "O", load, holds, _categories(series) if holds == "categories" else None)
     array = np.asarray(series.to_numpy())
     return _from_array(name, np.ma.MaskedArray(array, series.is_null().to_numpy()) if array.ndim == 1 else array)
+
+
+def _categories(series: Any) -> list[Any] | None:
+    """Their order is the user's choice in pandas, and elsewhere only where it is marked as such."""
+    if series.implementation.is_pandas():
+        return list(getattr(series.to_native().dtype, "categories", ())) or None
+    if series.dtype == nw.Enum:
+        return list(series.dtype.categories)
+    return (
+        list(series.to_native().combine_chunks().dictionary.to_pylist()) if nw.is_ordered_categorical(series) else None
+    )
 
 
 def _from_objects(name: str, array: np.ndarray) -> Column:
@@ -171,9 +224,12 @@ def _from_objects(name: str, array: np.ndarray) -> Column:
         return Column(name, array.shape, "O", lambda: array, "arrays of unequal lengths")
     if not (nested or all(issubclass(t, numbers.Real | decimal.Decimal | np.bool_) for t in types)):
         holds = "text" if str in types else "objects that are not numbers"
+        gaps |= np.reshape([isinstance(x, float) and x != x for x in objects.flat], array.shape).astype(bool)
         return Column(name, array.shape, "O", lambda: np.ma.MaskedArray(objects, gaps), holds)
     known = np.array(present)
     known = known.astype(np.float64) if known.dtype.kind == "O" else known
+    if not nested and _is_beyond_floats(known) and float not in types:
+        return Column(name, array.shape, "f", lambda: np.ma.MaskedArray(objects, gaps))
     values = np.ma.masked_all((*array.shape, *known.shape[1:]), known.dtype)
     values[~gaps] = known
     return _from_array(name, values)
@@ -188,7 +244,7 @@ def with_gaps_as_nan(column: Column) -> Column:
 def gaps(values: np.ndarray, axes: int) -> np.ndarray | None:
     """Which entries along the first `axes` axes have a missing value, or None if none has."""
     data = np.ma.getdata(values)
-    has_nan = data.dtype.kind in "fc" and data.size > 0 and bool(np.isnan(data.min()))
+    has_nan = data.dtype.kind in "fcMm" and data.size > 0 and bool(np.isnan(data.min()))
     if not (has_nan or np.ma.is_masked(values)):
         return None
     missing = np.ma.getmask(values) | np.isnan(data) if has_nan else np.ma.getmaskarray(values)

@@ -1,16 +1,14 @@
 """Cheap digests that tell whether data have changed, and whether two fits used the same rows."""
 
-import hashlib
 from collections.abc import Sequence
 
 import numpy as np
+import xxhash
 
 from mlejax import trees
 from mlejax.data.datasets import Datasets, places
 
-_WIDTH = 1021
-"""A prime, so that no column of a matrix falls into a pattern whose changes cancel."""
-_BYTES_AT_ONCE = 8 * _WIDTH * 127
+_BYTES_AT_ONCE = 2**22
 
 
 def _mixed(numbers: np.ndarray) -> np.ndarray:
@@ -21,20 +19,22 @@ def _mixed(numbers: np.ndarray) -> np.ndarray:
 
 def fingerprint(datasets: Datasets, reads: Sequence[int]) -> bytes:
     """Of the columns that are read, and the weights. A cryptographic hash of them all would take longer than a fit."""
-    digest = hashlib.blake2b()
+    digest = xxhash.xxh3_128()
     for source in [*(datasets.sources[i] for i in reads), *filter(None, [datasets.weights])]:
         values = np.ma.getdata(source.column.values)
         values = values[0] if values.strides[0] == 0 and len(values) else values
         values = np.atleast_1d(values.T if values.flags.f_contiguous else values)
-        values = values.reshape(-1) if values.flags.c_contiguous else values
         for span in trees.spans(len(values), max(1, _BYTES_AT_ONCE * len(values) // max(values.nbytes, 1))):
-            raw = np.ascontiguousarray(values[span]).reshape(-1).view(np.uint8)
-            whole = len(raw) - len(raw) % (8 * _WIDTH)
-            words = raw[:whole].view(np.uint64).reshape(-1, _WIDTH)
-            for axis in (0, 1) if whole else ():
-                digest.update(words.sum(axis).tobytes())
-            digest.update(raw[whole:].tobytes())
+            digest.update(np.ascontiguousarray(values[span]).reshape(-1).view(np.uint8))
     return digest.digest()
+
+
+def value_signatures(datasets: Datasets, position: int) -> np.ndarray:
+    """For each dataset, a digest of a column's values in the rows that count, whatever their order and type."""
+    owner = np.repeat(np.arange(datasets.count), datasets.lengths)
+    values = datasets.sources[position].take(owner, datasets.rows(np.arange(len(owner)))).astype(np.float64) + 0.0
+    by_row = _mixed(values.view(np.uint64).byteswap()).sum(tuple(range(1, values.ndim)), np.uint64)
+    return datasets.totals(by_row * datasets.weights_in_use().astype(np.uint64) if datasets.has_counts else by_row)
 
 
 def row_signatures(datasets: Datasets) -> np.ndarray:

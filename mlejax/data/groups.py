@@ -39,13 +39,13 @@ def group_rows(table: Table, by: Any, rows: int, option: str = "by") -> Groups:
             row = int(np.argmax(ranks < 0))
             raise ValueError(f"{column.title} has no label in row {row}. Fill or drop the rows without a group.")
         _, member, codes = np.unique(codes * (ranks.max(initial=0) + 1) + ranks, return_index=True, return_inverse=True)
-    return Groups(codes, {column.name: np.ma.getdata(column.values)[member] for column in columns})
+    return Groups(codes, {column.name: np.ma.getdata(column.labels)[member] for column in columns})
 
 
 def label_codes(column: Column) -> np.ndarray:
     """The place of each label among the sorted labels, or -1 where it is missing."""
-    values = np.ma.getdata(column.values)
-    present = ~np.ma.getmaskarray(column.values)
+    values = np.ma.getdata(column.labels)
+    present = ~np.ma.getmaskarray(column.labels)
     present[present] = values[present] == values[present]
     codes = np.full(values.shape, -1, np.int64)
     codes[present] = _ranks(values[present], column.title)

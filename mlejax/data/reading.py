@@ -10,6 +10,7 @@ import numpy as np
 from mlejax.data.columns import Column, Table, common_index, read_column, read_table
 from mlejax.data.datasets import Datasets, Role, Source
 from mlejax.data.groups import group_rows
+from mlejax.labels import index_of, only_counts, require_same_rows
 from mlejax.wording import listing
 
 
@@ -22,7 +23,7 @@ class Collection(NamedTuple):
     sampled: bool = False
     """Whether the weights are sampling weights."""
     index: Any = None
-    """From `common_index`."""
+    """From `common_index`, or a list of those for a list of datasets."""
 
     def chosen(self, members: np.ndarray) -> "Collection":
         """Some of the datasets."""
@@ -35,16 +36,15 @@ class Collection(NamedTuple):
         return Collection(parts, len(members), sampled=self.sampled)
 
     def align(self, value: Any) -> Any:
-        """Put a pandas series that is indexed by the groups' labels in the order of the groups."""
-        pandas = sys.modules.get("pandas")
-        if self.keys is None or pandas is None or not isinstance(value, pandas.Series):
+        """Put a pandas series or frame that is indexed by the datasets' labels in the order of the datasets."""
+        if (index := index_of(value)) is None:
             return value
-        arrays = list(self.keys.values())
+        pandas, arrays = sys.modules["pandas"], list(self.keys.values()) if self.keys else [np.arange(self.size)]
         labels = pandas.Index(arrays[0]) if len(arrays) == 1 else pandas.MultiIndex.from_arrays(arrays)
-        if value.index.is_unique and labels.isin(value.index).all():
+        if index.is_unique and labels.isin(index).all() and (self.keys or len(index) == self.size):
             return value.loc[labels]
-        if not value.index.equals(pandas.RangeIndex(len(value))):
-            raise ValueError("A series with one value per dataset must be indexed by the labels of all the groups.")
+        if self.keys and not only_counts(index):
+            raise ValueError("Values for each dataset must be indexed by the labels of all the groups, once each.")
         return value
 
 
@@ -58,8 +58,10 @@ class Extras(NamedTuple):
 
 
 def read_one(data: Any, extras: Extras, joint: bool) -> Collection:
-    table = read_table(data)
-    index = common_index([data, extras.weights])
+    if not joint:
+        _refuse_list_of_columns(data)
+    table = read_table(data, not joint)
+    index = common_index([data, extras.weights, extras.shared], not joint)
     if joint:
         columns = [column.mapped((1, *column.shape), lambda values: values[None]) for column in table.columns]
         datasets = _whole(Table(table.template, columns), 1)
@@ -71,17 +73,35 @@ def read_one(data: Any, extras: Extras, joint: bool) -> Collection:
     return _with_extras(collection, extras.shared, constants, joint)
 
 
+def _refuse_list_of_columns(data: Any) -> None:
+    """A few long vectors in a list are far more often columns, or datasets, than rows."""
+    if isinstance(data, list) and len(data) > 1 and np.ndim(data[0]) == 1:
+        times = 10 if isinstance(data[0], list | tuple) else 1
+        if len(data[0]) > times * len(data):
+            raise ValueError(
+                f"A list of {len(data)} vectors of length {len(data[0]):,} would be read as {len(data)} rows. Give "
+                "columns as a tuple or a dict, rows as one array from np.stack, and several datasets to fit_many."
+            )
+
+
 def read_many(data: Any, by: Any, extras: Extras, joint: bool) -> Collection:
     if by is not None:
         collection = _read_grouped(data, by, extras.weights, joint)
     elif isinstance(data, list) or (getattr(data, "dtype", None) == np.dtype(object) and np.ndim(data) == 1):
-        collection = _read_list(data, extras.weights, joint)
+        collection = _read_list(data, extras, joint)
     else:
         collection = _read_stacked(read_table(data), extras.weights, joint)
     if not collection.size:
         raise ValueError("There are no datasets to fit.")
-    constants = {name: collection.align(value) for name, value in _mapping(extras.constants, "constants").items()}
-    index = None if by is None else common_index([data, by, extras.weights])
+    constants = _mapping(collection.align(extras.constants), "constants")
+    constants = {name: collection.align(value) for name, value in constants.items()}
+    common_index([constants])
+    index, shared = collection.index, common_index([extras.shared], not joint)
+    if by is not None:
+        index = common_index([data, by, extras.weights])
+        if index is not None and shared is not None and index.index.isin(shared.index).all():
+            codes = group_rows(read_table(data), by, len(index)).codes
+            require_same_rows([shared.index, *(own.index for _, own in index.groupby(codes))])
     return _with_extras(collection._replace(sampled=extras.sampled, index=index), extras.shared, constants, joint)
 
 
@@ -116,14 +136,17 @@ def _read_grouped(data: Any, by: Any, weights: Any, joint: bool) -> Collection:
     return Collection(parts, len(lengths), keys)
 
 
-def _read_list(datasets: Sequence[Any], weights: Any, joint: bool) -> Collection:
+def _read_list(datasets: Sequence[Any], extras: Extras, joint: bool) -> Collection:
+    weights = extras.weights
     if not len(datasets):
         return Collection([], 0)
     # Plain vectors are the usual case, and reading each as a table would take longer than fitting it.
     if not joint and all(type(each) is np.ndarray and each.ndim == 1 and each.dtype.kind == "f" for each in datasets):
         return _end_to_end(read_table(np.concatenate(datasets)), list(map(len, datasets)), weights)
 
-    tables = [read_table(each) for each in datasets]
+    tables = [read_table(each, not joint) for each in datasets]
+    own = weights if isinstance(weights, list | tuple) and len(weights) == len(datasets) else [None] * len(datasets)
+    indexes = [common_index([*pair, extras.shared], not joint) for pair in zip(datasets, own, strict=True)]
     template, names = tables[0].template, [column.name for column in tables[0].columns]
     for number, table in enumerate(tables):
         found = {column.name: column for column in table.columns}
@@ -145,7 +168,7 @@ def _read_list(datasets: Sequence[Any], weights: Any, joint: bool) -> Collection
 
     lengths = [_leading_shape(table, 1, f"dataset {number}")[0] for number, table in enumerate(tables)]
     table = Table(template, [join_columns(same) for same in zip(*(table.columns for table in tables), strict=True)])
-    return _end_to_end(table, lengths, weights)
+    return _end_to_end(table, lengths, weights)._replace(index=indexes)
 
 
 def _end_to_end(table: Table, lengths: list[int], weights: Any) -> Collection:
@@ -166,11 +189,13 @@ def join_columns(columns: Sequence[Column], stack: bool = False) -> Column:
     widest = max(filled, key=lambda column: "bifcO".index(column.kind))
 
     def load() -> np.ndarray:
-        arrays = [column.values[None] if stack else column.values for column in filled]
+        arrays = [column.labels[None] if stack else column.labels for column in filled]
         return (np.ma if any(map(np.ma.is_masked, arrays)) else np).concatenate(arrays)
 
     shape = (len(filled), *first.shape) if stack else (sum(column.shape[0] for column in filled), *first.shape[1:])
-    return Column(first.name, shape, widest.kind, load, widest.holds)
+    levels = max((column.levels or [] for column in filled), key=len)
+    agree = all(c.levels is not None and [x for x in levels if x in c.levels] == c.levels for c in filled if levels)
+    return Column(first.name, shape, widest.kind, load, widest.holds, levels if levels and agree else None)
 
 
 def _leading_shape(table: Table, axes: int, whose: str = "the data") -> tuple[int, ...]:
@@ -224,14 +249,16 @@ def _mapping(columns: Any, option: str) -> Mapping[str, Any]:
     table = read_table(columns)
     if not isinstance(table.template, dict):
         raise ValueError(f"{option}= must be a dict of columns or a data frame.")
-    return {name: table.columns[position].values for name, position in table.template.items()}
+    return {name: table.columns[position].labels for name, position in table.template.items()}
 
 
 def _with_extras(collection: Collection, shared: Any, constants: Mapping[str, Any], joint: bool) -> Collection:
     common = {name: read_column(name, value) for name, value in _mapping(shared, "shared").items()}
     own = {name: read_column(name, value) for name, value in constants.items()}
-    for column in own.values():
-        if column.shape[:1] != (collection.size,):
+    for name, column in own.items():
+        if not column.shape:
+            own[name] = column.mapped((collection.size,), lambda value: np.repeat(value, collection.size))
+        elif column.shape[:1] != (collection.size,):
             needs = f"one value for each of the {collection.size:,} datasets"
             raise ValueError(f"constants= needs {needs}, but {column.name!r} has shape {column.shape}.")
     if not (common or own):

@@ -1,5 +1,6 @@
 """The delta method: a function of the estimates, and its slopes where they can be trusted."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from mlejax import limits
 from mlejax.inference.fitted import Fitted
 from mlejax.likelihood.quantities import Quantity
+from mlejax.parameters.schema import Leaf, Schema
 from mlejax.record import Estimates
 from mlejax.status import Verdict
 from mlejax.verdicts.curvature import analyse
@@ -45,6 +47,24 @@ def linearise(quantity: Quantity, estimates: Estimates, fitted: Fitted | None) -
         blocked[where] &= ~(flats.any(2) & has_errors)
     unknown |= ((slopes != 0) & blocked[:, None, :]).any(2)
     return Linearised(values, np.where(unknown[:, :, None], 0.0, slopes), unknown)
+
+
+def with_labels(quantity: Quantity, at: np.ndarray) -> Schema:
+    """A vector takes the labels of a parameter if each of its elements depends on a different one of that's, alone."""
+    parameters = quantity.parameters
+    vectors = [pair for pair in zip(parameters.leaves, parameters.spans, strict=True) if len(pair[0].shape) == 1]
+    if not (vectors := [(leaf, span) for leaf, span in vectors if leaf.labels[0]]):
+        return quantity.schema
+    touched = quantity.linearised(np.nan_to_num(at, nan=1.0))[1][0] != 0
+
+    def labelled(result: Leaf, own: slice) -> Leaf:
+        for leaf, span in vectors if len(result.shape) == 1 else ():
+            block = touched[own, span]
+            if (block.sum(1) == 1).all() and (block.sum(0) <= 1).all():
+                return replace(result, labels=(tuple(np.array(leaf.labels[0])[block.argmax(1)].tolist()),))
+        return result
+
+    return replace(quantity.schema, leaves=tuple(map(labelled, quantity.schema.leaves, quantity.schema.spans)))
 
 
 def propagate(slopes: np.ndarray, cov: np.ndarray, diagonal: bool = False) -> np.ndarray:

@@ -18,7 +18,9 @@ def expected_information(site: Site, values: np.ndarray, directions: np.ndarray)
     if site.formula.fisher is None:
         return _by_simulation(site, values, directions)
     problem, part = site.problem.on_natural_scale(), site.part
-    objective, captured = recurved("scoring", site.formula, part.traced, problem.starts.layout, part.datasets)
+    objective, captured = recurved(
+        "scoring", site.formula, part.traced, problem.starts.layout, part.datasets, None, part.fisher
+    )
     job = problem.job(part, site.session)._replace(objective=objective, captured=jax.device_put(captured))
     return along(Engine(job, site.dataset, site.options.tol).evaluate(values).information, directions)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mlejax import limits, trees
 from mlejax.data.datasets import Datasets
-from mlejax.data.digests import fingerprint
+from mlejax.data.digests import fingerprint, value_signatures
 from mlejax.fitting import Solution, fit_problem
 from mlejax.likelihood.tracing import Formula, Traced
 from mlejax.options import Options
@@ -88,6 +88,15 @@ class Fitted:
         if fingerprints(self.problem) != self.fingerprints:
             raise ValueError("The data have been changed since this fit, which kept no copy of them. Fit again.")
         return self
+
+    def responses(self) -> np.ndarray:
+        """A digest of each member's responses, or 0 if the model does not name them or they have since changed."""
+        (part, *_), name = self.problem.parts, self.problem.definition.response
+        by_row = [i for i in part.traced.reads if part.datasets.sources[i].role != "constant"]
+        named = [i for i in by_row if name in ("", part.datasets.sources[i].column.name)]
+        if len(named) != 1 or fingerprints(self.problem) != self.fingerprints:
+            return np.zeros(len(self), np.uint64)
+        return value_signatures(part.datasets.chosen(self.members), named[0])
 
     def sites(self, wanted: Any = True, runs: int = 1) -> Iterator[tuple[np.ndarray, "Site"]]:
         """The wanted datasets in slices that share one trace, with their positions. Each will have so many runs."""

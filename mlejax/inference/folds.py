@@ -12,7 +12,7 @@ from mlejax.inference.sandwich import Unavailable, cluster_codes
 from mlejax.options import Options
 from mlejax.penalties import Norm, Prior, constraints_in
 from mlejax.problem import Problem
-from mlejax.restrictions import Restrictions
+from mlejax.restrictions import Restrictions, spreads_for
 from mlejax.runner.engine import Engine
 from mlejax.runner.search import search
 from mlejax.runner.threads import Session
@@ -60,6 +60,7 @@ def held_out(
     """For each penalty and fold, its log-likelihood under the fit to the other folds, and how that fit ended."""
     (part,), (layout, starts, given, *_), count = problem.parts, problem.starts, int(fold.max()) + 1
     limits.check_results("The folds", count * len(fold))
+    spreads = spreads_for([penalty for each in penalties for penalty in each], layout.schema, part.datasets)
     rows, sizes = part.datasets.rows_of(0), np.bincount(fold)
     # The first datasets are for training, and the rest are held out.
     order = np.concatenate([*(rows[fold != k] for k in range(count)), rows[np.argsort(fold, kind="stable")]])
@@ -79,7 +80,7 @@ def held_out(
         job = problem.solving_job(part, session, len(penalties) * (options.restarts or 1), strategy)
         for numbers in by_priors.values():
             chosen = [penalties[number] for number in numbers]
-            every = Restrictions.of(chosen, constraints_in(options.constraints), layout.schema)
+            every = Restrictions.of(chosen, constraints_in(options.constraints), layout.schema, spreads)
             options.check_method(every)
             for span in trees.spans(len(numbers) * count, most):
                 which, k = np.divmod(np.arange(span.start, span.stop), count)

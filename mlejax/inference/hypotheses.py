@@ -18,6 +18,10 @@ UNCONFIRMED = (
     "The restricted model could not be confirmed to be a special case of the full one. Check that they are nested, "
     "keep the same constants, and have the same rows in the same order."
 )
+_OTHER_RESPONSES = (
+    "The fits have different responses, such as y and its logarithm, so their likelihoods cannot be compared. Write "
+    "both as densities of the same column."
+)
 NOT_REACHED = "A fit did not reach the supremum of its likelihood."
 
 
@@ -75,7 +79,7 @@ def require_same_points(a: int, b: int) -> None:
         )
 
 
-def differences(a: Record, b: Record) -> list[tuple[np.ndarray, str]]:
+def differences(a: Record, b: Record, other_responses: np.ndarray) -> list[tuple[np.ndarray, str]]:
     """The datasets on which two log-likelihoods cannot be compared, for each reason."""
     if len(a.nobs) != len(b.nobs):
         raise ValueError(f"The results have {len(a.nobs):,} and {len(b.nobs):,} datasets.")
@@ -87,4 +91,5 @@ def differences(a: Record, b: Record) -> list[tuple[np.ndarray, str]]:
             "The fits have different numbers of observations.",
         ),
         (a.rows != b.rows, "The fits have different weights, or dropped different rows. Fit both to the same rows."),
+        (other_responses, _OTHER_RESPONSES),
     ]

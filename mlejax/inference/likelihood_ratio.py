@@ -21,21 +21,26 @@ _IRREGULAR = (
 )
 _NEGATIVE = "The restricted model fits better. The models are not nested, or the full fit is at a local maximum."
 _FLAT = (
-    "The fits differ in which parameters are not identified, so their numbers do not give the degrees of freedom. Drop "
-    "the redundant terms, or give bootstrap=999."
+    "The fits differ in which parameters are not identified, so the degrees of freedom need their models. Give "
+    "those with .attach(model, data)."
 )
 _ASSUMED = "This assumes that the models are nested and that the null is not on a bound, which could not be checked."
 
 
 def likelihood_ratio(
-    records: tuple[Record, Record], fitted: tuple[Fitted | None, Fitted | None], bootstrap: int | None, seed: int
+    records: tuple[Record, Record],
+    fitted: tuple[Fitted | None, Fitted | None],
+    other_responses: np.ndarray,
+    bootstrap: int | None,
+    seed: int,
+    nested: bool,
 ) -> Outcomes:
     (restricted, full), (null, alternative) = records, fitted
     for record in records:
         require_regular(record, "the likelihood-ratio test", inequalities_too=bootstrap is None)
-    reasons = differences(restricted, full)
+    reasons = differences(restricted, full, other_responses)
     gain = full.estimates.loglik - restricted.estimates.loglik
-    df = full.estimates.nparams - restricted.estimates.nparams
+    df = (alternative or full).estimates.nparams - (null or restricted).estimates.nparams
     result = Outcomes.by_chi_square(np.where(gain > LEVEL / 100, 2 * gain, 0.0), df)
     if "inequalities" not in (full.recipe.constraints, restricted.recipe.constraints):
         reasons.append((df <= 0, "The full model has no more parameters than the restricted one, which comes first."))
@@ -53,9 +58,13 @@ def likelihood_ratio(
     result.pvalue[one_sided] = (result.pvalue + tail(result.statistic, df - 1))[one_sided] / 2
     result.message[one_sided] = _MIXTURE
     result.refuse(kind == Null.IRREGULAR, _IRREGULAR)
-    result.refuse(_differ_in_flats(restricted, full), _FLAT)
+    if null is None or alternative is None:
+        # A file of format 1 counts what is redundant too.
+        result.refuse(_differ_in_flats(restricted, full), _FLAT)
     result.refuse(kind == Null.UNCONFIRMED, f"{UNCONFIRMED} The null may be on a bound. {BY_BOOTSTRAP}")
-    result.doubted[result.refused] = False
+    if doubt == UNCONFIRMED and not nested:
+        result.refuse(result.doubted, f"{UNCONFIRMED} If they are, give nested=True.")
+    result.doubted[result.refused | nested] = False
     result.message[result.doubted] += f" {doubt}"
     return result
 

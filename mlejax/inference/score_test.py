@@ -13,6 +13,7 @@ from mlejax.inference.nesting import Null, by_names, can_embed, embed, holds_by_
 from mlejax.inference.sandwich import score_variances
 from mlejax.record import Record
 from mlejax.runner.engine import Engine
+from mlejax.status import Verdict
 
 
 def by_score(record: Record, restricted: Fitted, full: Fitted) -> Outcomes:
@@ -34,7 +35,10 @@ def by_score(record: Record, restricted: Fitted, full: Fitted) -> Outcomes:
         statistic[where] = _score_statistic(
             site, embedding.values[where], embedding.irregular[where], record.recipe.cov
         )
-    result = Outcomes.by_chi_square(statistic, full.layout.size - estimates.nparams)
+    # What is redundant in the restricted model is left out of the statistic too.
+    redundant = (estimates.verdicts == Verdict.UNIDENTIFIED).any(1) & (record.recipe.constraints is None)
+    df = full.layout.size - np.where(redundant, restricted.layout.size, estimates.nparams)
+    result = Outcomes.by_chi_square(statistic, df)
     result.refuse(~estimates.reached, NOT_REACHED)
     result.refuse(result.df <= 0, "The full model has no more parameters than the restricted one.")
     result.refuse(

@@ -98,9 +98,18 @@ class Recurved(Objective):
 
 
 def recurved(
-    method: str, formula: Formula, traced: Traced, layout: Layout, datasets: Datasets, classes: Traced | None = None
+    method: str,
+    formula: Formula,
+    traced: Traced,
+    layout: Layout,
+    datasets: Datasets,
+    classes: Traced | None = None,
+    fisher: Any = None,
 ) -> tuple[Recurved, tuple[Any, ...]]:
-    """The objective for "bhhh", "scoring" or "em", and the arrays that it closes over."""
+    """The objective for "bhhh", "scoring" or "em", and the arrays that it closes over.
+
+    `fisher` is from `trace_fisher`, if the model has one.
+    """
     density = traced.density
     plain = (density, layout, density.graph, density.mode, None)
     if method == "em":
@@ -113,8 +122,8 @@ def recurved(
         return Recurved(*plain), traced.captured
     kind: Kind
     writes: tuple[int, ...]
-    if formula.fisher is not None:
-        graph, reads, captured = _trace_fisher(formula, layout.schema, datasets)
+    if fisher is not None:
+        graph, reads, captured = fisher
         kind, writes = "fisher", ()
     else:
         graph, reads, captured, writes = trace_sampler(formula, layout.schema, datasets, 'Without fisher=, "scoring"')
@@ -129,7 +138,7 @@ def recurved(
     return Recurved(*plain, kind, graph, read, written), (*traced.captured, *captured)
 
 
-def _trace_fisher(formula: Formula, schema: Schema, datasets: Datasets) -> tuple[Graph, tuple[int, ...], Any]:
+def trace_fisher(formula: Formula, schema: Schema, datasets: Datasets) -> tuple[Graph, tuple[int, ...], Any]:
     def matrix(params: Any, entries: list[Any]) -> list[jax.Array]:
         assert formula.fisher is not None
         value, size = (

@@ -1,7 +1,7 @@
 """A function of the parameters that the user wrote, such as a prediction, a hypothesis or a constraint."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ from mlejax import trees
 from mlejax.cache import compiled
 from mlejax.data.datasets import Datasets
 from mlejax.likelihood.density import Density
+from mlejax.likelihood.graph import ELEMENTWISE, Node
 from mlejax.likelihood.tracing import density_of, trace_on_row
 from mlejax.one_kernel import as_one_kernel
 from mlejax.parameters.schema import Leaf, Schema, named_values
@@ -32,6 +33,10 @@ class Quantity(NamedTuple):
         """`at` has a row of the parameters' elements for each point."""
         return self._map(_flat, at)
 
+    def elements(self, at: np.ndarray, which: np.ndarray) -> np.ndarray:
+        """One of the values at each point."""
+        return self._map(_one_element, np.column_stack([at, which]), results=min(self.schema.elements, 64))
+
     def linearised(self, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values, and the Jacobians."""
         values, slopes = self._map(_with_jacobian, at)
@@ -44,9 +49,13 @@ class Quantity(NamedTuple):
         """Of the sum of the values."""
         return self._map(_hessian, at, at.shape[1])
 
-    def _map(self, compute: Callable[..., Any], at: np.ndarray, width: int = 1) -> Any:
+    def _map(self, compute: Callable[..., Any], at: np.ndarray, width: int = 1, results: int | None = None) -> Any:
         size = int(
-            np.clip(_ELEMENTS_AT_ONCE // (width * self.schema.elements * at.shape[1]), 1, 1024 if len(at) > 8 else 1)
+            np.clip(
+                _ELEMENTS_AT_ONCE // (width * (results or self.schema.elements) * at.shape[1]),
+                1,
+                1024 if len(at) > 8 else 1,
+            )
         )
         function = jax.vmap(partial(compute, self), (0, None))
         args = np.zeros((size, at.shape[1])), self.captured
@@ -60,6 +69,24 @@ class Quantity(NamedTuple):
 
 def _flat(quantity: Quantity, values: jax.Array, captured: Any) -> jax.Array:
     return quantity.function.graph(*quantity.parameters.split(values), *captured)[0]
+
+
+def _one_element(quantity: Quantity, values: jax.Array, captured: Any) -> jax.Array:
+    """The last of `values` says which. The index is taken before elementwise steps, so the cost is not that of all."""
+    graph, index = quantity.function.graph, values[-1].astype(int)
+    whole = graph.values([*quantity.parameters.split(values[:-1]), *captured])
+
+    @cache
+    def of(node: Node) -> jax.Array:
+        if node.size == 1:
+            return jnp.reshape(whole[node], ())
+        if node.name in ELEMENTWISE:
+            return jnp.asarray(node.apply(*map(of, node.inputs)))
+        if node.name == "dot_general" and node.params["dimension_numbers"] == (((1,), (0,)), ((), ())):
+            return jnp.asarray(jnp.asarray(whole[node.inputs[0]])[index] @ whole[node.inputs[1]])
+        return jnp.asarray(whole[node])[index]
+
+    return of(graph.outputs[0])
 
 
 def _with_jacobian(quantity: Quantity, values: jax.Array, captured: Any) -> tuple[jax.Array, jax.Array]:

@@ -17,10 +17,25 @@ _LIBRARIES = (
 )
 
 
+def is_the_users(file: str) -> bool:
+    return not file.startswith((*_LIBRARIES, "<frozen "))
+
+
+def was_made_by(node: Node, functions: tuple[str, ...]) -> bool:
+    """Whether the user's line called one of these functions or methods of JAX's, which the graph does not tell."""
+    for trace in (node.origin, node.site):
+        for frame in trace.frames if trace else ():
+            if is_the_users(frame.file_name):
+                break
+            if frame.function_name.rpartition(".")[2].lstrip("_") in (name.lstrip("_") for name in functions):
+                return True
+    return False
+
+
 def users_line(frames: Iterable[tuple[str, int]]) -> str:
     """The first of the frames, innermost first, that is not in a library."""
     for file, number in frames:
-        if not file.startswith(_LIBRARIES):
+        if is_the_users(file):
             text = linecache.getline(file, number).strip()
             return f"line {number} of {os.path.basename(file)}" + (f" (`{text}`)" if text else "")
     return "a step of the model"

@@ -11,13 +11,23 @@ import numpy as np
 from mlejax import trees
 from mlejax.cache import Cache
 from mlejax.data.datasets import Datasets
-from mlejax.likelihood import slips
+from mlejax.likelihood import misreadings, slips
+from mlejax.likelihood.arithmetic import widened
 from mlejax.likelihood.density import Density
 from mlejax.likelihood.graph import CUSTOM_RULES, Graph, frozen, trace
 from mlejax.likelihood.source import has_a_library_rule
+from mlejax.likelihood.staleness import afresh
 from mlejax.parameters.schema import Schema
 
 _densities = Cache(64)
+# The solver tries points that are not finite, and is compiled ahead of its calls.
+_UNUSABLE_SETTINGS = {
+    "jax_debug_nans": True,
+    "jax_debug_infs": True,
+    "jax_disable_jit": True,
+    "jax_numpy_rank_promotion": "raise",
+    "jax_numpy_dtype_promotion": "strict",
+}
 
 
 class Formula(NamedTuple):
@@ -45,8 +55,6 @@ class Traced(NamedTuple):
 
 
 def trace_density(formula: Formula, schema: Schema, datasets: Datasets) -> Traced:
-    if jnp.result_type(float) != np.float64:
-        raise RuntimeError("mlejax needs float64, but jax_enable_x64 has been turned off since it was imported.")
     terms = None
 
     def both_terms(params: Any, entries: list[Any]) -> list[jax.Array]:
@@ -62,6 +70,10 @@ def trace_density(formula: Formula, schema: Schema, datasets: Datasets) -> Trace
         return [one_number(value, "The density"), _as_numbers(formula.extra(params, constants)).sum()]
 
     graph, reads, captured = trace_on_row(both_terms, schema, datasets, formula.joint)
+    if formula.joint:
+        parameters, columns = graph.inputs[: len(schema.leaves)], graph.inputs[len(schema.leaves) :][: len(reads)]
+        misreadings.refuse_outer_terms(graph, columns)
+        misreadings.refuse_mean_of_terms(graph, parameters, columns)
     per_row = tuple(datasets.sources[i].role != "constant" for i in reads)
     return Traced(density_of(graph, len(schema.leaves), per_row), reads, captured, terms)
 
@@ -73,6 +85,7 @@ def trace_on_row(
 
     The graph's inputs are the parameter arrays, those sources, `more` and those arrays.
     """
+    _require_usual_settings()
     sources, count = datasets.sources, len(schema.leaves)
     numeric = [i for i, source in enumerate(sources) if source.column.dtype is not None]
     end = count + len(numeric)
@@ -84,13 +97,19 @@ def trace_on_row(
     examples = [jax.ShapeDtypeStruct(leaf.shape, np.float64) for leaf in schema.leaves]
     examples += [*(jax.ShapeDtypeStruct(sources[i].shape, sources[i].column.dtype) for i in numeric), *more]
     try:
-        graph, captured = trace(on_arrays, *examples)
+        with afresh(function):
+            graph, captured = trace(on_arrays, *examples)
     except Exception as error:
         names = [leaf.name for leaf in schema.leaves]
         if better := slips.explain(error, [source.column for source in sources], names, joint):
             raise better from None
         raise
 
+    graph = widened(graph)
+    # With data, an index that the density closes over is checked on the rows, where its result may be discarded.
+    misreadings.refuse_constant_indexes(
+        graph, {} if sources else dict(zip(graph.inputs[len(examples) :], captured, strict=True))
+    )
     live = set(graph.nodes)
     columns = {node: i for node, i in zip(graph.inputs[count:end], numeric, strict=True) if node in live}
     # Copies, so that later calls on a result see the numbers that the fit saw.
@@ -101,6 +120,17 @@ def trace_on_row(
     }
     inputs = (*graph.inputs[:count], *columns, *graph.inputs[end : len(examples)], *arrays)
     return Graph(inputs, graph.outputs), tuple(columns.values()), tuple(arrays.values())
+
+
+def _require_usual_settings() -> None:
+    if jnp.result_type(float) != np.float64:
+        raise RuntimeError("mlejax needs float64, but jax_enable_x64 has been turned off since it was imported.")
+    for flag, unusable in _UNUSABLE_SETTINGS.items():
+        if getattr(jax.config, flag) == unusable:
+            raise RuntimeError(
+                f"mlejax cannot work with {flag}={unusable!r}. Turn that off. To trace a NaN to its row and line, "
+                "use model.check(data)."
+            )
 
 
 def density_of(graph: Graph, parameters: int, per_row: tuple[bool, ...]) -> Density:

@@ -1,12 +1,11 @@
 """Regressions. Each has the coefficients `beta`, and takes the same arguments.
 
 `y` is the name of the response, or a formula such as "y ~ age + C(site)". `x` is the name of a matrix or a frame, which
-is used as it is. Or it names a column or a list of them, which like a formula get an intercept unless `intercept` is
-False. `offset` is the name of a column that is added to the linear predictor.
+by default is used as it is. Or it names a column or a list of them, which like a formula get an intercept by default.
+`offset` is added to the linear predictor: the name of a column, or a value for each row.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -16,15 +15,16 @@ from jax import random
 from jax.scipy import stats
 
 import mlejax as ml
+from mlejax.data.coding import response_of
+from mlejax.data.columns import WithColumn
+from mlejax.data.designs import OFFSET
 from mlejax.models import discrete
-from mlejax.models.columns import labels, stacked
-from mlejax.models.formulas import DESIGN, response_of, with_design
 
 Columns = str | Sequence[str]
 
 
 def linear_regression(
-    y: str = "y", x: Columns = "x", *, intercept: bool = True, offset: str | None = None
+    y: str = "y", x: Columns = "x", *, intercept: bool | None = None, offset: Any = None
 ) -> "ml.Distribution":
     """Normal errors, with the standard deviation `scale`."""
     return _regression(
@@ -39,7 +39,7 @@ def linear_regression(
 
 
 def logistic_regression(
-    y: str = "y", x: Columns = "x", *, intercept: bool = True, offset: str | None = None
+    y: str = "y", x: Columns = "x", *, intercept: bool | None = None, offset: Any = None
 ) -> "ml.Distribution":
     """A response of 0 or 1."""
     return _regression(
@@ -51,7 +51,7 @@ def logistic_regression(
 
 
 def poisson_regression(
-    y: str = "y", x: Columns = "x", *, intercept: bool = True, offset: str | None = None
+    y: str = "y", x: Columns = "x", *, intercept: bool | None = None, offset: Any = None
 ) -> "ml.Distribution":
     """Counts, with a log link."""
     return _regression(
@@ -64,7 +64,7 @@ def poisson_regression(
 
 
 def negative_binomial_regression(
-    y: str = "y", x: Columns = "x", *, intercept: bool = True, offset: str | None = None
+    y: str = "y", x: Columns = "x", *, intercept: bool | None = None, offset: Any = None
 ) -> "ml.Distribution":
     """Counts, with a log link and the variance mean + mean^2 / `size`."""
     return _regression(
@@ -78,24 +78,49 @@ def negative_binomial_regression(
 
 
 class _Design:
-    def __init__(self, y: str, x: Columns, intercept: bool, offset: str | None) -> None:
-        self.prepare = partial(with_design, y if intercept else f"{y} - 1") if "~" in y else None
-        self.y, self.is_plain = response_of(y) if self.prepare else (y, True)
-        self._x, self._intercept, self._offset = DESIGN if self.prepare else x, intercept, offset
+    def __init__(self, y: str, x: Columns, intercept: bool | None, offset: Any) -> None:
+        self.y, self.is_plain, self.designs = y, True, None
+        self._names, self._intercept = (x,) if isinstance(x, str) else tuple(x), intercept
+        self._are_columns = not isinstance(x, str)
+        if "~" in y:
+            self.y, self.is_plain = response_of(y)
+            self._names, self._intercept = (f"~{y.partition('~')[2]}",), False
+            self.designs = {self._names[0]: y + {None: "", True: " + 1", False: " - 1"}[intercept]}
+        is_named = isinstance(offset, str | None)
+        self.prepare = None if is_named else WithColumn("offset=", offset)
+        self._offsets = [offset if is_named else "offset=", OFFSET.format(self._names[0]) if self.designs else None]
 
-    def columns(self, row: Any) -> Any:
-        """A matrix, or a dict of columns."""
-        names = [self._x] if isinstance(self._x, str) else self._x
-        if isinstance(self._x, str) and (isinstance(row[self._x], dict) or row[self._x].ndim > row[self.y].ndim):
-            return row[self._x]
-        ones = {"Intercept": np.ones(np.shape(row[self.y]))} if self._intercept else {}
-        return ones | {name: row[name] for name in names}
+    def has_intercept(self, data: Any, axes: int) -> bool:
+        """Whether one is added. The data's arrays have so many leading `axes`."""
+        if self._intercept is not None or self._are_columns or self._names[0] not in data:
+            return self._intercept is not False
+        return not isinstance(first := data[self._names[0]], dict) and np.ndim(first) == axes
+
+    def coefficients(self, data: Any) -> Any:
+        return ml.coefficients(*self._names, intercept=self.has_intercept(data, 1))
+
+    def parts(self, data: Any, axes: int) -> list[Any]:
+        """Columns and matrices, in the order of the coefficients."""
+        parts = [data[name] for name in self._names]
+        parts = [each for part in parts for each in (part.values() if isinstance(part, dict) else [part])]
+        return [np.ones(np.shape(data[self.y]))] * self.has_intercept(data, axes) + parts
 
     def offset(self, row: Any) -> Any:
-        return 0.0 if self._offset is None else row[self._offset]
+        named, in_formula = self._offsets
+        return (0.0 if named is None else row[named]) + (row.get(in_formula, 0.0) if in_formula else 0.0)
 
     def predictor(self, p: Any, row: Any) -> jax.Array:
-        return stacked(self.columns(row)) @ p["beta"] + self.offset(row)
+        parts = [jnp.asarray(1.0 * part) for part in self.parts(row, 0)]
+        if len(parts) == 2 and parts[1].ndim and not parts[0].ndim:
+            return parts[0] * p["beta"][0] + parts[1] @ p["beta"][1:] + self.offset(row)
+        columns = (
+            jnp.stack(parts)
+            if not any(part.ndim for part in parts)
+            else parts[0]
+            if len(parts) == 1
+            else jnp.hstack(parts)
+        )
+        return columns @ p["beta"] + self.offset(row)
 
 
 def _regression(
@@ -112,26 +137,23 @@ def _regression(
     def on_rows(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
         return lambda p, row: function(p, design.predictor(p, row), row[design.y])
 
-    def params(data: Any) -> dict[str, Any]:
-        names = labels(columns := design.columns(data))
-        return {"beta": ml.free(np.zeros(len(names) if names else columns.shape[-1]), labels=names), **others}
-
     def starts(data: Any) -> dict[str, Any]:
         level, rest = null_fit(np.asarray(data[design.y], float))
-        offset, columns = np.broadcast_to(design.offset(data), data[design.y].shape), design.columns(data)
-        first = next(iter(columns.values())) if isinstance(columns, dict) else columns[..., 0]
-        beta = np.zeros((len(level), len(columns) if isinstance(columns, dict) else columns.shape[-1]))
-        beta[:, 0] = np.where((first == 1).all(1), level - offset.mean(1), 0.0)
+        offset = np.broadcast_to(design.offset(data), data[design.y].shape)
+        parts = [np.atleast_3d(part) for part in design.parts(data, 2)]
+        beta = np.zeros((len(level), sum(part.shape[2] for part in parts)))
+        beta[:, :1] = np.where((parts[0][:, :, :1] == 1).all(1), (level - offset.mean(1))[:, None], 0.0)
         return {"beta": beta, **rest}
 
     # Limits of censoring might be meant for a transformed response or for its column.
     tails = tails if design.is_plain else None
     return ml.Distribution(
         on_rows(logpdf),
-        params,
+        lambda data: {"beta": design.coefficients(data), **others},
         lambda key, p, row: {design.y: draw(key, p, design.predictor(p, row))},
         starts=starts,
         prepare=design.prepare,
+        designs=design.designs,
         logcdf=tails and on_rows(lambda *args: tails(*args)[0]),
         logsf=tails and on_rows(lambda *args: tails(*args)[1]),
         response=design.y,

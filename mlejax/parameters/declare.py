@@ -13,13 +13,17 @@ Labels = Iterable[Any] | None
 
 @dataclass(frozen=True, eq=False)
 class Parameter:
-    """A starting value with its constraint. `lo` and `hi` bound each element."""
+    """A starting value with its constraint. `lo` and `hi` bound each element.
+
+    Coefficients have the positions of the `columns` that they multiply, with None for an intercept.
+    """
 
     kind: Kind
     value: np.ndarray
     lo: np.ndarray
     hi: np.ndarray
     labels: tuple[Any, ...] | None
+    columns: tuple[int | None, ...] = ()
 
 
 def _declare(kind: Kind, value: ArrayLike, lo: ArrayLike, hi: ArrayLike, labels: Labels) -> Parameter:

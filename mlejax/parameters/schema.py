@@ -3,14 +3,15 @@
 import itertools
 import math
 import numbers
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mlejax import trees
+from mlejax.labels import Labelled
 from mlejax.parameters.declare import Kind, Parameter, free
 from mlejax.wording import listing
 
@@ -23,6 +24,7 @@ class Leaf:
     kind: Kind
     shape: tuple[int, ...]
     labels: tuple[tuple[str, ...] | None, ...]
+    columns: tuple[int | None, ...] = field(default=(), compare=False)
 
     @property
     def is_matrix(self) -> bool:
@@ -101,6 +103,14 @@ class Schema:
     def unflatten(self, flat: np.ndarray) -> Any:
         return trees.unflatten(self.template, self.split(flat))
 
+    def labelled(self, flat: np.ndarray, codings: Mapping[str, Any]) -> Any:
+        """As `unflatten`, with arrays that are matched by label wherever they are passed back in."""
+        arrays = [
+            Labelled.of(array, leaf.labels, codings) if leaf.shape and (codings or any(leaf.labels)) else array
+            for leaf, array in zip(self.leaves, self.split(flat), strict=True)
+        ]
+        return trees.unflatten(self.template, arrays)
+
 
 def is_value(node: Any) -> bool:
     """Whether `node` is one parameter array rather than a container of them."""
@@ -149,7 +159,7 @@ def _leaf(name: str, parameter: Parameter) -> Leaf:
         raise ValueError(f"{name} is ordered, so its start must be a vector, but it has shape {shape}.")
     if kind in ("positive_definite", "correlation") and not (len(shape) == 2 and shape[0] == shape[1]):
         raise ValueError(f"The start of {name} must be a square matrix, but it has shape {shape}.")
-    return Leaf(name, kind, shape, _axis_labels(name, shape, parameter.labels))
+    return Leaf(name, kind, shape, _axis_labels(name, shape, parameter.labels), parameter.columns)
 
 
 def _axis_labels(name: str, shape: tuple[int, ...], labels: Sequence[Any] | None) -> tuple[Any, ...]:

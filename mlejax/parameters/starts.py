@@ -1,10 +1,12 @@
 """Combine a model's declared parameters with `start=` and `fixed=`, for one dataset or many."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mlejax.labels import Labelled, index_of, labels_of, places_of
 from mlejax.parameters.declare import Parameter
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.schema import Leaf, Schema, named_values, read_declaration
@@ -108,6 +110,8 @@ def assign(
     """Write `values`, which name leaves or single elements, into `given`. Also gives the elements written."""
     spans = {leaf.name: (leaf, span) for leaf, span in zip(schema.leaves, schema.spans, strict=True)}
     assigned = np.zeros(schema.elements, bool)
+    if (index := index_of(values)) is not None and values.ndim == 1 and set(index) <= {*spans, *schema.names}:
+        values = dict(values)
     for name, value in named_values(values)[0]:
         if isinstance(value, Parameter | str):
             raise ValueError(f"{option}= takes plain numbers, and the one for {name} is not. Constraints go in Model.")
@@ -115,10 +119,13 @@ def assign(
             (name,) = spans
         if name in spans:
             leaf, span = spans[name]
-            shape, where = leaf.shape, np.arange(span.start, span.stop)
+            labelled = _by_label(leaf, value, f"The value of {name} in {option}=")
+            shape, where = labelled.shape, span.start + labelled.ravel()
         else:
             shape, where = (), _element_positions(schema, name, option)
-        array = np.asarray(batch.align(value) if batch and not shape else value, np.float64)
+        array = np.asarray(
+            batch.align(value) if batch and batch.many and np.ndim(value) > len(shape) else value, np.float64
+        )
         if batch and batch.many and array.shape == (batch.size, *shape):
             given = _for_each_dataset(given, batch)
             given[:, 0, where] = array.reshape(batch.size, -1)
@@ -129,6 +136,17 @@ def assign(
             raise ValueError(f"{option}= gives {name} the shape {array.shape}, but it needs {shape}{each}.")
         assigned[where] = True
     return given, assigned
+
+
+def _by_label(leaf: Leaf, value: Any, what: str) -> np.ndarray:
+    """The elements of a parameter that `value` is for. Estimates go by position where the parameter has no labels."""
+    elements = np.arange(math.prod(leaf.shape)).reshape(leaf.shape)
+    for axis, given, own in zip(
+        range(-1, -len(leaf.shape) - 1, -1), labels_of(value)[::-1], leaf.labels[::-1], strict=False
+    ):
+        if given is not None and (own is not None or not isinstance(value, Labelled)):
+            elements = elements.take(places_of(given, own or list(map(str, range(leaf.shape[axis]))), what), axis)
+    return elements
 
 
 def _element_positions(schema: Schema, name: str, option: str) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mlejax.inference.hypotheses import differences, require_likelihood
 from mlejax.results import tables
-from mlejax.results.state import State
+from mlejax.results.state import State, differ_in_responses
 
 
 class Comparison(tables.Summarised):
@@ -24,9 +24,10 @@ class Comparison(tables.Summarised):
         self.names, records = list(states), [state.record for state in states.values()]
         self._state = state = next(iter(states.values()))
         usable = np.ones(len(state.record.nobs), bool)
-        for record in records:
+        for each in states.values():
+            record = each.record
             require_likelihood(record, "the AIC", robust_too=False)
-            for where, reason in differences(records[0], record):
+            for where, reason in differences(records[0], record, differ_in_responses(state, each)):
                 if where.any() and not state.many:
                     raise ValueError(reason)
                 usable &= ~where

@@ -8,8 +8,8 @@ import numpy as np
 
 from mlejax import limits
 from mlejax.inference import resampling
-from mlejax.inference.delta import linearise, needs_the_model, propagate
-from mlejax.inference.wald import wald_interval
+from mlejax.inference.delta import linearise, needs_the_model, propagate, with_labels
+from mlejax.inference.wald import derived_interval
 from mlejax.likelihood.quantities import trace_quantity
 from mlejax.results import plots, profiles, tables
 from mlejax.results.resamples import Bootstrap
@@ -28,6 +28,7 @@ class Derived(tables.Summarised):
         self._state, self._quantity = state, trace_quantity(function, state.record.schema)
         fitted = state.with_data("derive on an unidentified fit") if needs_the_model(estimates).any() else None
         self._linearised = values, slopes, unknown = linearise(self._quantity, estimates, fitted)
+        self._quantity = self._quantity._replace(schema=with_labels(self._quantity, estimates.values[:1]))
         variances = np.nan if estimates.cov is None else propagate(slopes, estimates.cov, diagonal=True)
         self._stderr = np.sqrt(np.where(unknown, np.nan, variances))
         self.value, self.stderr = self._tree(values), self._tree(self._stderr)
@@ -50,10 +51,12 @@ class Derived(tables.Summarised):
         lower, upper = self._limits(level, method)
         return self._tree(lower), self._tree(upper)
 
+    @quietly
     def summary(self, level: float = 0.95) -> tables.Summary:
         columns = self._columns(level)
         return tables.table([], columns) if self._state.many else tables.estimate_table([], columns, level)
 
+    @quietly
     def to_frame(self, level: float = 0.95, backend: str = "pandas") -> Any:
         return tables.frame(self._columns(level), backend)
 
@@ -69,8 +72,7 @@ class Derived(tables.Summarised):
 
     def _limits(self, level: float, method: str) -> tuple[np.ndarray, np.ndarray]:
         if method == "wald":
-            infinite = np.full(self._stderr.shape, np.inf)
-            return wald_interval(self._linearised.values, self._stderr, -infinite, infinite, level)
+            return derived_interval(self._quantity, self._linearised, self._stderr, self._state.record, level)
         if method == "profile":
             return profiles.quantity_limits(self._state, self._quantity, level)
         if method != "bootstrap":

@@ -58,7 +58,7 @@ class Fields:
     @property
     def params(self) -> Any:
         """The estimates, shaped like the declared parameters."""
-        return self._tree(self._record.estimates.values)
+        return self._record.schema.labelled(self._shown(self._record.estimates.values), self._record.codings)
 
     @property
     def stderr(self) -> Any:
@@ -93,7 +93,7 @@ class Fields:
 
     @property
     def nparams(self) -> Any:
-        """The number of free dimensions, less those that constraints remove. With a penalty, the effective number."""
+        """The free dimensions, less any that are constrained or redundant. With a penalty, the effective number."""
         return self._shown(self._record.estimates.nparams)
 
     @property
@@ -145,6 +145,12 @@ class Fields:
 
     def _tree(self, flat: np.ndarray) -> Any:
         return self._record.schema.unflatten(self._shown(flat))
+
+    @cached_property
+    def _tabled(self) -> np.ndarray:
+        """The estimates for a table, in which an arbitrary value would be read as a result."""
+        estimates = self._record.estimates
+        return np.where(estimates.verdicts == Verdict.UNIDENTIFIED, np.nan, estimates.values)
 
     @cached_property
     def _statuses(self) -> np.ndarray:

@@ -38,7 +38,10 @@ class Fit(Result, tables.Summarised):
             reached = record.estimates.reached[0]
             return [Optimum(self.loglik, self.params, 1, self.status)] if reached else []
         rows = zip(record.optima.loglik, record.optima.values, record.optima.runs, record.optima.ending, strict=True)
-        return [Optimum(loglik, record.schema.unflatten(v), int(n), STATUSES[end]) for loglik, v, n, end in rows]
+        return [
+            Optimum(loglik, record.schema.labelled(v, record.codings), int(n), STATUSES[end])
+            for loglik, v, n, end in rows
+        ]
 
     def summary(self, level: float = 0.95) -> tables.Summary:
         """A readable table of the estimates. It is a string that shows as HTML in a notebook."""
@@ -71,7 +74,7 @@ class Fit(Result, tables.Summarised):
 
     def _columns(self, level: float) -> dict[str, Any]:
         estimates, (lower, upper) = self._record.estimates, self._interval(level)
-        numbers = {"estimate": estimates.values[0], "stderr": self._stderr[0], "lower": lower[0], "upper": upper[0]}
+        numbers = {"estimate": self._tabled[0], "stderr": self._stderr[0], "lower": lower[0], "upper": upper[0]}
         return {"name": self.names, **numbers, "verdict": VERDICTS[estimates.verdicts[0]].tolist()}
 
 
@@ -128,10 +131,9 @@ class Fits(Result, tables.Summarised):
 
         `backend` is "pandas", "polars" or "pyarrow".
         """
-        estimates = self._record.estimates
         columns: list[tuple[str, Any]] = list(self._state.key_columns.items())
         for i, name in enumerate(self.names):
-            columns += [(name, estimates.values[:, i]), (f"{name}_stderr", self._stderr[:, i])]
+            columns += [(name, self._tabled[:, i]), (f"{name}_stderr", self._stderr[:, i])]
         columns += [(name, getattr(self, name)) for name in ("loglik", "nobs", "aic", "bic", "converged")]
         return tables.frame(
             tables.distinct([*columns, ("status", [status.value for status in self._statuses])]), backend

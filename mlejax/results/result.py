@@ -8,18 +8,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from mlejax.covariances import Cluster
+from mlejax.data.columns import WithColumn
+from mlejax.fitting import logliks_at
 from mlejax.inference import resampling
 from mlejax.inference.covariance import clustered, ready_for, with_covariance
 from mlejax.inference.unobserved import class_probabilities, group_effects
 from mlejax.inference.wald import wald_test
+from mlejax.labels import places_of
 from mlejax.likelihood.quantities import element
+from mlejax.problem import read_problem
 from mlejax.results import profiles, storage
 from mlejax.results.derived import Derived
+from mlejax.results.effects import EffectsTable
 from mlejax.results.fields import Fields
 from mlejax.results.hypotheses import HypothesisTest
 from mlejax.results.profiles import Contour, Profile, Surface, Target
 from mlejax.results.resamples import Bootstrap, Calibration
-from mlejax.results.state import quietly
+from mlejax.results.state import State, quietly
+from mlejax.wording import listing
 
 
 class Result(Fields):
@@ -58,6 +64,31 @@ class Result(Fields):
     def derive(self, g: Callable[[Any], Any]) -> Derived:
         """`g(params)`, which may be a number, an array or a pytree, with its standard errors by the delta method."""
         return Derived(self._state, g)
+
+    @quietly
+    def loglik_of(self, data: Any, **options: Any) -> Any:
+        """The log-likelihood of other rows at the estimates, coded as the fit's were.
+
+        `options` are those of the fit that describe the data. A batch needs the same datasets, or with `by=` some of
+        its groups, and gives NaN for the rest.
+        """
+        state, record = self._state, self._record
+        definition = (state.fitted or state.with_data("loglik_of")).problem.declared
+        assert definition is not None
+        if isinstance(definition.prepare, WithColumn):
+            definition.prepare.refuse_other_rows()
+        problem, _ = read_problem(definition, data, options, state.many, record.codings)
+        assert problem.collection is not None
+        new = State(record, None, state.many, problem.collection.keys)
+        wanted = new.labels if new.keys else np.arange(problem.collection.size)
+        owners = places_of(wanted.tolist(), state.labels.tolist(), "by=") if new.keys else wanted
+        if not new.keys and len(owners) != len(record.nobs):
+            raise ValueError(f"The result has {len(record.nobs):,} datasets, and these data {len(owners):,}.")
+        if sorted(names := problem.starts.layout.schema.names) != sorted(record.schema.names):
+            raise ValueError(f"On these data the model has the parameters {listing(names)}, which are not the fit's.")
+        result, order = np.full(len(record.nobs), np.nan), places_of(names, record.schema.names, "The model")
+        result[owners] = logliks_at(problem, record.estimates.values[owners][:, order])
+        return self._shown(result)
 
     @quietly
     def wald_test(self, g: Any) -> HypothesisTest:
@@ -122,12 +153,12 @@ class Result(Fields):
     @quietly
     def effects(self) -> Any:
         """For `Model.mixed`, the groups' `labels`, `mode`, `stderr` and `cov`. For a batch, a list of these."""
-        results = group_effects(self._state.at_supremum("effects"))
+        results = [each and EffectsTable(*each) for each in group_effects(self._state.at_supremum("effects"))]
         return results if self._state.many else results[0]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result, without its model and data, for `ml.load`. The file is replaced whole or not at all."""
-        storage.write(path, self._record, self._state.many, self._state.keys)
+        storage.write(path, self._record, self._state.many, self._state.keys, self._state.responses)
 
     @quietly
     def attach(self, model: Any, data: Any, **options: Any) -> Self:
@@ -135,4 +166,6 @@ class Result(Fields):
 
         `options` are those of the fit that describe the data, such as `by`, `weights` and `shared`.
         """
-        return type(self)(self._state._replace(fitted=model._restore(self._state, data, **options)))
+        fitted = model._restore(self._state, data, **options)
+        record = self._record._replace(codings=fitted.problem.codings)
+        return type(self)(self._state._replace(record=record, fitted=fitted))

@@ -18,13 +18,21 @@ quietly = np.errstate(all="ignore")
 class State(NamedTuple):
     """`fitted` is None for a result that was loaded or unpickled. `many` says that it is a batch.
 
-    `keys` are the columns that label the datasets, if there are any.
+    `keys` are the columns that label the datasets, if there are any. `saved_responses` stands in for `fitted`.
     """
 
     record: Record
     fitted: Fitted | None
     many: bool
     keys: dict[str, np.ndarray] | None = None
+    saved_responses: np.ndarray | None = None
+
+    @property
+    def responses(self) -> np.ndarray:
+        """A digest of each dataset's responses, or 0 where those are not known."""
+        if self.saved_responses is not None:
+            return self.saved_responses
+        return np.zeros(len(self.record.nobs), np.uint64) if self.fitted is None else self.fitted.responses()
 
     @property
     def key_columns(self) -> dict[str, np.ndarray]:
@@ -40,7 +48,8 @@ class State(NamedTuple):
 
     def chosen(self, datasets: np.ndarray, many: bool) -> "State":
         keys = {name: column[datasets] for name, column in self.key_columns.items()} if many else None
-        return State(self.record.chosen(datasets), None if self.fitted is None else self.fitted[datasets], many, keys)
+        fitted, saved = (None if each is None else each[datasets] for each in (self.fitted, self.saved_responses))
+        return State(self.record.chosen(datasets), fitted, many, keys, saved)
 
     def shown(self, by_dataset: np.ndarray) -> Any:
         """For one fit, without the axis over the datasets."""
@@ -63,7 +72,14 @@ class State(NamedTuple):
         return self.with_data(what)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return State, (self.record, None, self.many, self.keys)
+        return State, (self.record, None, self.many, self.keys, self.responses)
+
+
+def differ_in_responses(a: State, b: State) -> np.ndarray:
+    first, second = a.responses, b.responses
+    if len(first) != len(second):
+        return np.zeros(len(first), bool)
+    return np.asarray((first != second) & (first != 0) & (second != 0))
 
 
 def warn(message: str) -> None:

@@ -6,6 +6,7 @@ import decimal
 import functools
 import json
 import os
+import sys
 import uuid
 import zipfile
 import zlib
@@ -16,6 +17,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from mlejax.data.coding import Coding
 from mlejax.parameters.schema import Leaf, Schema
 from mlejax.record import Estimates, Optima, Recipe, Record
 from mlejax.status import Ending, Verdict
@@ -33,12 +35,12 @@ _zones = functools.cache(zoneinfo.available_timezones)
 Keys = dict[str, np.ndarray] | None
 
 
-def write(path: str | os.PathLike[str], record: Record, many: bool, keys: Keys) -> None:
-    arrays = {name: getattr(record, name) for name in _BY_DATASET}
+def write(path: str | os.PathLike[str], record: Record, many: bool, keys: Keys, responses: np.ndarray) -> None:
+    arrays = {name: getattr(record, name) for name in _BY_DATASET} | {"responses": responses}
     arrays |= {name: array for name, array in record.estimates._asdict().items() if array is not None}
     arrays |= {f"optima.{name}": array for name, array in record.optima._asdict().items()}
     columns = list((keys or {}).values())
-    arrays |= {f"key.{i}": column for i, column in enumerate(columns) if column.dtype.kind != "O"}
+    arrays |= {f"key.{i}": column for i, column in enumerate(columns) if not column.dtype.hasobject}
     header = {
         "mlejax": FORMAT,
         "many": many,
@@ -48,7 +50,9 @@ def write(path: str | os.PathLike[str], record: Record, many: bool, keys: Keys) 
         "faults": list(record.faults.items()),
         "notes": list(record.notes.items()),
         "keys": list(keys or ()),
-        "labels": {i: _encoded(column.tolist()) for i, column in enumerate(columns) if column.dtype.kind == "O"},
+        "labels": {i: _encoded(column.tolist()) for i, column in enumerate(columns) if column.dtype.hasobject},
+        "strings": [i for i, column in enumerate(columns) if column.dtype.kind == "T"],
+        "codings": [[key, _encoded(tuple(coding))] for key, coding in record.codings.items()],
     }
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
 
@@ -58,7 +62,7 @@ def write(path: str | os.PathLike[str], record: Record, many: bool, keys: Keys) 
         with open(temporary, "xb") as file:
             if target.exists():
                 temporary.chmod(target.stat().st_mode)
-            np.savez(file, **arrays)
+            np.savez(file, allow_pickle=False, **arrays)
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(target)
@@ -66,7 +70,7 @@ def write(path: str | os.PathLike[str], record: Record, many: bool, keys: Keys) 
         temporary.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Record, bool, Keys]:
+def read(path: str | os.PathLike[str]) -> tuple[Record, bool, Keys, np.ndarray | None]:
     with open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file) as archive:
@@ -83,6 +87,11 @@ def read(path: str | os.PathLike[str]) -> tuple[Record, bool, Keys]:
             TypeError,
             ValueError,
         ) as error:
+            if "allow_pickle" in str(error):
+                raise ValueError(
+                    f"{os.fspath(path)} holds a pickle, which could run code, so it is not opened. mlejax 0.1.0 wrote "
+                    "one for labels of NumPy's StringDType. Fit and save again."
+                ) from None
             raise ValueError(f"{os.fspath(path)} is damaged, or is not a result saved by mlejax ({error}).") from None
     raise ValueError(
         f"{os.fspath(path)} has format {header['mlejax']}, and this version of mlejax reads up to {FORMAT}. A newer "
@@ -90,7 +99,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Record, bool, Keys]:
     )
 
 
-def _decoded_result(header: dict[str, Any], arrays: dict[str, Any]) -> tuple[Record, bool, Keys]:
+def _decoded_result(header: dict[str, Any], arrays: dict[str, Any]) -> tuple[Record, bool, Keys, np.ndarray | None]:
     leaves = tuple(
         Leaf(name, kind, tuple(shape), tuple(axis and tuple(axis) for axis in labels))
         for name, kind, shape, labels in header["leaves"]
@@ -104,19 +113,26 @@ def _decoded_result(header: dict[str, Any], arrays: dict[str, Any]) -> tuple[Rec
     optima = Optima(*(arrays[f"optima.{name}"] for name in Optima._fields))
     by_dataset = [arrays[name] for name in _BY_DATASET]
     texts = dict(header["faults"]), dict(header["notes"])
-    record = Record._make([schema, recipe, estimates, *by_dataset, optima, *texts])
+    codings = {key: Coding(*_decoded(coding)) for key, coding in header.get("codings", ())}
+    record = Record._make([schema, recipe, estimates, *by_dataset, optima, *texts, codings])
 
     def key(i: int) -> np.ndarray:
         labels = header["labels"].get(str(i))
-        return arrays[f"key.{i}"] if labels is None else np.fromiter(_decoded(labels), object)
+        return (
+            arrays[f"key.{i}"]
+            if labels is None
+            else np.fromiter(_decoded(labels), object).astype("T" if i in header.get("strings", ()) else object)
+        )
 
     keys = {name: key(i) for i, name in enumerate(header["keys"])}
     shape = (len(record.nobs), schema.elements)
-    lengths = {len(array) for array in jax.tree.leaves((estimates, by_dataset, list(keys.values())))}
+    lengths = {
+        len(array) for array in jax.tree.leaves((estimates, by_dataset, list(keys.values()), arrays.get("responses")))
+    }
     in_range = np.isin(estimates.ending, list(Ending)).all() and np.isin(estimates.verdicts, list(Verdict)).all()
     if lengths != {shape[0]} or estimates.values.shape != shape or not in_range:
         raise ValueError("its arrays do not fit together")
-    return record, bool(header["many"]), keys or None
+    return record, bool(header["many"]), keys or None, arrays.get("responses")
 
 
 def _encoded(thing: Any) -> Any:
@@ -130,6 +146,12 @@ def _encoded(thing: Any) -> Any:
         return {"dict": [[_encoded(key), _encoded(value)] for key, value in thing.items()]}
     if type(thing) is tuple:
         return {"tuple": list(map(_encoded, thing))}
+    if isinstance(thing, np.ndarray):
+        return {"array": _encoded(thing.tolist())}
+    if (pandas := sys.modules.get("pandas")) and isinstance(thing, pandas.Interval):
+        return {"Interval": _encoded([thing.left, thing.right, thing.closed])}
+    if pandas and isinstance(thing, pandas.Period):
+        return {"Period": [thing.ordinal, thing.freqstr]}
     if isinstance(thing, bytes):
         return {"bytes": thing.hex()}
     if isinstance(thing, datetime.datetime) and str(thing.tzinfo) in _zones():
@@ -152,9 +174,21 @@ def _decoded(thing: Any) -> Any:
     ((kind, content),) = thing.items()
     if kind in ("dict", "tuple"):
         return (dict if kind == "dict" else tuple)(_decoded(content))
+    if kind == "array":
+        return np.array(_decoded(content))
+    if kind in ("Interval", "Period"):
+        return _from_pandas(kind, _decoded(content))
     if kind == "zoned":
         return datetime.datetime.fromisoformat(content[0]).astimezone(zoneinfo.ZoneInfo(content[1]))
     if kind == "fields":
         names, values = zip(*_decoded(content), strict=True) if content else ((), ())
         return collections.namedtuple("Parameters", names, rename=True)(*values)
     return bytes.fromhex(content) if kind == "bytes" else _FROM_TEXT[kind](content)
+
+
+def _from_pandas(kind: str, parts: list[Any]) -> Any:
+    import pandas as pd
+
+    if kind == "Period":
+        return pd.Period(ordinal=parts[0], freq=parts[1])
+    return pd.Interval(*(pd.Timestamp(each) if isinstance(each, datetime.datetime) else each for each in parts))

@@ -129,6 +129,6 @@ def frame(columns: Mapping[str, Any], backend: Any) -> Any:
     def plain(column: Any) -> Any:
         if not isinstance(column, np.ndarray):
             return column
-        return column.tolist() if column.dtype.kind in "OU" else column.copy()
+        return column.tolist() if column.dtype.kind in "OUT" else column.copy()
 
     return nw.from_dict({name: plain(column) for name, column in columns.items()}, backend=backend).to_native()

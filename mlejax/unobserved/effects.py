@@ -13,6 +13,7 @@ from mlejax.data.datasets import Datasets
 from mlejax.likelihood.density import Density
 from mlejax.likelihood.graph import Graph
 from mlejax.likelihood.tracing import Traced, density_of, one_number, trace_on_row
+from mlejax.parameters.declare import Parameter
 from mlejax.parameters.schema import Schema
 from mlejax.runner.plan import is_accelerator
 from mlejax.unobserved.integration import Marginal, marginal
@@ -51,6 +52,8 @@ class Packed(NamedTuple):
 
 
 def declare(logpdf: Any, effect_logpdf: Any, effect: Any, group: Any, points: Any) -> Mixed:
+    if isinstance(effect, Parameter):
+        raise ValueError("effect= takes plain numbers. For a positive effect, let u be its logarithm.")
     effect = np.array(effect, np.float64)
     if not (callable(logpdf) and callable(effect_logpdf)):
         raise TypeError("The density and effect_logpdf must be functions.")
