@@ -11,7 +11,7 @@ import mlejax as ml
 from benchmarks import large, mixed
 from benchmarks.tools import in_fresh_process, peak_megabytes, print_header, print_row, timed
 from benchmarks.workloads import TUNED
-from mlejax.runner import attempts
+from mlejax.engine import attempts
 from mlejax.verdicts.findings import as_solved
 
 

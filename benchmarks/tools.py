@@ -13,7 +13,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from mlejax import trees
+from mlejax.base import trees
 from mlejax.parameters.starts import Batch, resolve_starts
 
 

@@ -6,10 +6,11 @@ import jax
 jax.config.update("jax_enable_x64", True)
 
 from mlejax import models, special
+from mlejax.base.penalties import at_least, equal, l1, l2, prior
+from mlejax.base.robust import cluster, hac
 from mlejax.censoring import censored, truncated
-from mlejax.comparing import compare, lr_test, score_test
-from mlejax.covariances import cluster, hac
 from mlejax.distribution import Distribution
+from mlejax.fitting.coefficients import coefficients
 from mlejax.loading import load
 from mlejax.model import Model
 from mlejax.parameters.declare import (
@@ -23,8 +24,7 @@ from mlejax.parameters.declare import (
     simplex,
     unit_interval,
 )
-from mlejax.penalties import at_least, equal, l1, l2, prior
-from mlejax.regressors import coefficients
+from mlejax.results.comparing import compare, lr_test, score_test
 from mlejax.results.fit import Fit, Fits, Optimum
 from mlejax.status import FitWarning, Status
 

@@ -6,7 +6,7 @@ from typing import Any
 from mlejax.model import Model
 from mlejax.results import storage
 from mlejax.results.fit import Fit, Fits
-from mlejax.results.state import State
+from mlejax.results.state import ResultState
 
 
 def load(path: str | os.PathLike[str], model: Model | None = None, data: Any = None, **options: Any) -> Fit | Fits:
@@ -16,6 +16,6 @@ def load(path: str | os.PathLike[str], model: Model | None = None, data: Any = N
         ValueError: The file is damaged, or is of a newer format.
     """
     record, many, keys, responses = storage.read(path)
-    state = State(record, None, many, keys, responses)
+    state = ResultState(record, None, many, keys, responses)
     result = Fits(state) if many else Fit(state)
     return result if model is None else result.attach(model, data, **options)

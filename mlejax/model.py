@@ -7,36 +7,36 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from mlejax import limits
+from mlejax.base import limits
+from mlejax.base.labels import Labelled
+from mlejax.base.options import Options
+from mlejax.base.penalties import penalties_in
 from mlejax.checks.report import Report, check_density
+from mlejax.compiler.description import describe_rewrites
+from mlejax.compiler.tracing import Formula
 from mlejax.data.coding import read_designs
-from mlejax.estimating import estimate
-from mlejax.fitting import evaluate_at, fit_problem
-from mlejax.inference.covariance import ready_for, with_covariance
+from mlejax.engine.plan import is_accelerator
+from mlejax.engine.runs import Engine
+from mlejax.engine.threads import Threads
+from mlejax.fitting.coefficients import with_coefficients
+from mlejax.fitting.differentiable_fit import estimate
+from mlejax.fitting.problem import Definition, Problem, read_problem
+from mlejax.fitting.remote import check_executor
+from mlejax.fitting.solving import evaluate_at, fit_problem
+from mlejax.inference.covariance.choice import ready_for, with_covariance
 from mlejax.inference.fitted import Fitted, fingerprints
-from mlejax.inference.folds import assign_folds, held_out, with_rows_repeated
+from mlejax.inference.resampling.folds import assign_folds, held_out, with_rows_repeated
 from mlejax.inference.restoring import options_of, restore, unfitted
-from mlejax.labels import Labelled
-from mlejax.likelihood.rewrites.account import describe_rewrites
-from mlejax.likelihood.tracing import Formula
-from mlejax.options import Options
+from mlejax.kinds.classes import Latent
+from mlejax.kinds.effects import declare
 from mlejax.parameters.schema import named_values
 from mlejax.parameters.starts import check_declaration
-from mlejax.penalties import penalties_in
-from mlejax.problem import Definition, Problem, read_problem
-from mlejax.regressors import with_coefficients
-from mlejax.remote import check_executor
 from mlejax.results.fit import Fit, Fits
-from mlejax.results.state import State, quietly, warn
+from mlejax.results.state import ResultState, quietly, warn
 from mlejax.results.tables import status_counts
 from mlejax.results.validation import CrossValidation
-from mlejax.runner.engine import Engine
-from mlejax.runner.plan import is_accelerator
-from mlejax.runner.threads import Session
-from mlejax.solvers.base import Evaluation
+from mlejax.solvers.common import Evaluation
 from mlejax.status import Ending, Status
-from mlejax.unobserved.classes import Latent
-from mlejax.unobserved.effects import declare
 
 Function = Callable[..., Any]
 Columns = Mapping[str, Any] | None
@@ -305,7 +305,7 @@ class Model:
         """Examine the density at its start, without fitting. It takes the options of `fit`."""
         problem, _ = self._problem(data, options)
         hessian = problem.starts.layout.size <= limits.MOST_PARAMETERS_CHECKED_WITHOUT_COV
-        job = problem.job(problem.parts[0], Session(), hessian=hessian)
+        job = problem.job(problem.parts[0], Threads(), hessian=hessian)
         return check_density(Engine(job, np.arange(1), Options.tol), problem.starts.point[0])
 
     @quietly
@@ -324,12 +324,12 @@ class Model:
         codings = {key: coding for array in arrays for key, coding in (array.codings or {}).items()}
         return evaluate_at(read_problem(self._definition, data, options, False, codings)[0], params, quantity)
 
-    def _restore(self, state: State, data: Any, **options: Any) -> Fitted:
+    def _restore(self, state: ResultState, data: Any, **options: Any) -> Fitted:
         arguments = options_of(state.record, state.many, options)
         problem, settings = read_problem(self._definition, data, arguments, state.many, state.record.codings)
         return restore(state.record, ready_for(problem, settings.cov), settings)
 
-    def _unfitted(self, state: State, data: Any, **options: Any) -> Fitted:
+    def _unfitted(self, state: ResultState, data: Any, **options: Any) -> Fitted:
         """The model at its starts, on the rows of another model's result."""
         if data is None:
             fitted = state.with_data("This")
@@ -344,7 +344,7 @@ class Model:
         return unfitted(state.record, *self._problem(data, arguments, state.many))
 
 
-def _fitted(problem: Problem, options: Options, many: bool, executor: Any = None) -> State:
+def _fitted(problem: Problem, options: Options, many: bool, executor: Any = None) -> ResultState:
     problem = ready_for(problem, options.cov)
     with ThreadPoolExecutor(1) as pool:
         # The digest of the data is made while the solver leaves a core idle.
@@ -352,4 +352,4 @@ def _fitted(problem: Problem, options: Options, many: bool, executor: Any = None
         solution = fit_problem(problem, options, many, executor)
     fitted = Fitted.of(problem, options, solution, prints.result())
     record, fitted = with_covariance(solution.record, fitted, options.cov)
-    return State(record, fitted, many, problem.collection.keys if problem.collection else None)
+    return ResultState(record, fitted, many, problem.collection.keys if problem.collection else None)

@@ -15,8 +15,8 @@ from jax.scipy import stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mlejax as ml
-from mlejax import fitting
-from mlejax.runner import plan
+from mlejax.engine import plan
+from mlejax.fitting import solving
 from tests import models
 
 by_name = ml.Model(lambda p, row: models.normal_logpdf(p, row["y"]), models.LOCATION_SCALE)
@@ -222,7 +222,7 @@ class TestRunner:
         assert_are_normal_fits(models.normal.fit_many(stacked[:300]), stacked[:300])
 
     def test_slices_and_streamed_data_give_the_same_results(self, stacked, monkeypatch):
-        monkeypatch.setattr(fitting, "_SLICE_BYTES", 2**18)
+        monkeypatch.setattr(solving, "_SLICE_BYTES", 2**18)
         monkeypatch.setattr(plan, "_RESIDENT_BYTES", 0)
         assert_are_normal_fits(models.normal.fit_many(stacked), stacked)
 

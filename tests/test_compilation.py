@@ -5,10 +5,10 @@ import pytest
 from jax.scipy import special, stats
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mlejax.likelihood.corrections import corrected
-from mlejax.likelihood.graph import trace
-from mlejax.one_kernel import as_one_kernel, compile_serial
-from mlejax.runner.windows import blocks_at, window_on
+from mlejax.compiler.corrections import corrected
+from mlejax.compiler.graph import trace
+from mlejax.compiler.one_kernel import as_one_kernel, compile_serial
+from mlejax.objective.windows import blocks_at, window_on
 from tests import models
 
 on_a_tested_cpu = pytest.mark.skipif(

@@ -12,8 +12,8 @@ from jax.scipy import special, stats
 from numpy.testing import assert_allclose
 
 import mlejax as ml
-from mlejax.likelihood.corrections import corrected
-from mlejax.likelihood.graph import trace
+from mlejax.compiler.corrections import corrected
+from mlejax.compiler.graph import trace
 from tests.test_special import lgamma, log_upper_gamma, sigmoid
 
 

@@ -11,9 +11,9 @@ from jax.scipy import special, stats
 from numpy.testing import assert_allclose
 
 import mlejax as ml
-from mlejax.runner import plan
-from mlejax.runner.engine import Engine
-from mlejax.runner.threads import Session
+from mlejax.engine import plan
+from mlejax.engine.runs import Engine
+from mlejax.engine.threads import Threads
 from tests import models
 
 N = 300
@@ -44,7 +44,7 @@ def rewrite_even_small_work():
 def rewritten(logpdf, point, data):
     """The kernel, if there is one, and the value, score and information."""
     problem, _ = ml.Model(logpdf, point)._problem(data, {"weights": WEIGHTS})
-    job, starts = problem.job(problem.parts[0], Session(), rewrite=True), problem.starts.point
+    job, starts = problem.job(problem.parts[0], Threads(), rewrite=True), problem.starts.point
     at = Engine(job, np.arange(1), 1e-10).evaluate(starts)
     return job.objective.kernel, (at.value[0], at.score[0], at.information[0])
 

@@ -10,7 +10,7 @@ from jax.scipy import stats
 from numpy.testing import assert_allclose
 
 import mlejax as ml
-from mlejax.likelihood import graph, rounding
+from mlejax.compiler import graph, rounding
 from tests.models import fit_with_status
 
 

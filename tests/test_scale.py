@@ -29,7 +29,7 @@ def in_subprocess(script, **environment):
 def test_several_devices_share_a_batch_and_the_rows_of_a_large_fit():
     script = """
 import jax, numpy as np
-from mlejax.runner.chunk import Chunk
+from mlejax.engine.chunk import Chunk
 from tests import models
 
 used, gather = set(), Chunk._gather

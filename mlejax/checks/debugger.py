@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mlejax.cache import compiled
-from mlejax.checks.rows import describe_row, entries, first_failures
-from mlejax.likelihood.graph import Graph, Node
-from mlejax.likelihood.source import line_of
-from mlejax.limits import MOST_PARAMETERS_CHECKED_WITHOUT_COV
-from mlejax.runner.engine import Engine
+from mlejax.base.limits import MOST_PARAMETERS_CHECKED_WITHOUT_COV
+from mlejax.base.wording import listing
+from mlejax.checks.failures import describe_row, entries, first_failures
+from mlejax.compiler.cache import compiled
+from mlejax.compiler.graph import Graph, Node
+from mlejax.compiler.source import line_of
+from mlejax.engine.runs import Engine
 from mlejax.verdicts.findings import elements_moved_by
-from mlejax.wording import listing
 
 _QUANTITIES = ("log-likelihood", "score", "information")
 
@@ -34,7 +34,7 @@ def explain(engine: Engine, point: np.ndarray, at_what: str = "at the start") ->
         return None
     order = 0 if not np.isfinite(at.value).all() else 1 if not np.isfinite(at.score).all() else 2
     bad = ~np.isfinite((at.score[0], at.score[0], at.information[0].diagonal() if order == 2 else 0)[order])
-    common = (point, engine.given[0], job.captured)
+    common = (point, engine.spec[0], job.captured)
 
     density = job.objective.density
     failures = first_failures(
@@ -66,7 +66,7 @@ def explain(engine: Engine, point: np.ndarray, at_what: str = "at the start") ->
             if not np.isfinite(value).all()
             else where
         )
-    values = layout.constrain(point[None], engine.given)[0]
+    values = layout.constrain(point[None], engine.spec)[0]
     setting = listing(f"{name} = {v:.6g}" for name, v in zip(layout.schema.names[:9], values, strict=False))
     if order == 0:
         what = f"The log-likelihood is {at.value[0]}"
@@ -77,11 +77,11 @@ def explain(engine: Engine, point: np.ndarray, at_what: str = "at the start") ->
 
 
 def _fails(engine: Engine, order: int, common: Any, row: Any) -> jax.Array:
-    point, given, captured = common
+    point, spec, captured = common
     objective = engine.job.objective
 
     def term(u: jax.Array) -> tuple[jax.Array, Any]:
-        return jnp.asarray(objective.density.row(*engine.layout.leaves(u, given), *row, *captured)[0]), ()
+        return jnp.asarray(objective.density.row(*engine.layout.leaves(u, spec), *row, *captured)[0]), ()
 
     if order == 2:
         return ~jnp.isfinite(objective.mode.second_order(term, point)[3]).all()
@@ -97,11 +97,11 @@ def _origin(
     depth = order if engine.job.objective.mode.forward_hessian and not _has_custom_vjp(graph) else 0
 
     def inspect(common: Any, direction: jax.Array, row: Any) -> list[list[jax.Array]]:
-        point, given, captured = common
+        point, spec, captured = common
 
         def derivatives(u: jax.Array, depth: int) -> list[list[jax.Array]]:
             if not depth:
-                values = graph.values([*engine.layout.leaves(u, given), *row, *captured])
+                values = graph.values([*engine.layout.leaves(u, spec), *row, *captured])
                 return [[jnp.asarray(values[node], float) for node in nodes]]
             lower, higher = jax.jvp(lambda v: derivatives(v, depth - 1), (u,), (direction,))
             return [*lower, higher[-1]]

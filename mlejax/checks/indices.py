@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from mlejax.checks.rows import describe_row, entries, first_failures
+from mlejax.base.wording import listing
+from mlejax.checks.failures import describe_row, entries, first_failures
+from mlejax.compiler.density import Density
+from mlejax.compiler.graph import Graph, Node, call, with_bodies
+from mlejax.compiler.misreadings import LOOKUPS, is_outside
+from mlejax.compiler.source import line_of
+from mlejax.compiler.tracing import Traced
 from mlejax.data.datasets import Datasets
-from mlejax.likelihood.density import Density
-from mlejax.likelihood.graph import Graph, Node, call, with_bodies
-from mlejax.likelihood.misreadings import LOOKUPS, is_outside
-from mlejax.likelihood.source import line_of
-from mlejax.likelihood.tracing import Traced
-from mlejax.wording import listing
 
 
 class _Lookup(NamedTuple):

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mlejax.base.limits import MOST_PARAMETERS_CHECKED_WITHOUT_COV
+from mlejax.base.wording import listing
 from mlejax.checks.debugger import explain
-from mlejax.likelihood import smoothing
-from mlejax.likelihood.graph import Node
-from mlejax.likelihood.source import line_of
-from mlejax.limits import MOST_PARAMETERS_CHECKED_WITHOUT_COV
-from mlejax.runner.engine import Engine
-from mlejax.solvers.base import EPS
+from mlejax.compiler import smoothing
+from mlejax.compiler.graph import Node
+from mlejax.compiler.source import line_of
+from mlejax.engine.runs import Engine
+from mlejax.solvers.common import EPS
 from mlejax.verdicts.findings import elements_moved_by
-from mlejax.wording import listing
 
 _MOST_COORDINATES = 200
 _STEPS = 10.0 ** -np.arange(2, 10)

@@ -14,8 +14,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from mlejax import limits
-from mlejax.wording import listing
+from mlejax.base import limits
+from mlejax.base.wording import listing
 
 _PROBED_ROWS = 20
 

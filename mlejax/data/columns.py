@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, NoReturn
 import narwhals as nw
 import numpy as np
 
-from mlejax import trees
-from mlejax.labels import index_of, require_same_rows
+from mlejax.base import trees
+from mlejax.base.labels import index_of, require_same_rows
 
 # Narrow integers overflow, and make JAX compute in float32.
 _WIDE = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.bool_, "c": np.complex128}

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from mlejax import trees
+from mlejax.base import trees
 from mlejax.data.columns import Column, read_column
 
 _LARGEST_COPY = 2**20

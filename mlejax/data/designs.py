@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlejax import limits, trees
+from mlejax.base import limits, trees
 from mlejax.data.coding import Coding, Design, Factor
 from mlejax.data.columns import gaps
 from mlejax.data.datasets import Datasets, Role, Source, source_of

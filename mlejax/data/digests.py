@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import xxhash
 
-from mlejax import trees
+from mlejax.base import trees
 from mlejax.data.datasets import Datasets, places
 
 _BYTES_AT_ONCE = 2**22

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mlejax.base.labels import index_of, only_counts, require_same_rows
+from mlejax.base.wording import listing
 from mlejax.data.columns import Column, Table, common_index, read_column, read_table
 from mlejax.data.datasets import Datasets, Role, Source
 from mlejax.data.groups import group_rows
-from mlejax.labels import index_of, only_counts, require_same_rows
-from mlejax.wording import listing
 
 
 class Collection(NamedTuple):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mlejax.inference.fitted import Fitted, Site
-from mlejax.runner.attempts import solve
-from mlejax.slices import search_slice
+from mlejax.engine.attempts import solve
+from mlejax.fitting.slices import search_slice
+from mlejax.inference.fitted import Fitted, Subset
 
 _MOST_RUNS = 100
 _STAGES = 25
@@ -12,16 +12,16 @@ _STAGES = 25
 
 def ascent(fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
     """Numbers of steps, and for each run how far below the fit it was after so many."""
-    (result,) = [_replay(site) for _, site in fitted.sites()]
+    (result,) = [_replay(subset) for _, subset in fitted.subsets()]
     return result
 
 
-def _replay(site: Site) -> tuple[np.ndarray, np.ndarray]:
-    strategy = site.options.strategy(site.layout.size)
-    job = site.problem.solving_job(site.part, site.session, site.options.restarts or 1, strategy)
-    if site.problem.restrictions.boxed:
+def _replay(subset: Subset) -> tuple[np.ndarray, np.ndarray]:
+    strategy = subset.options.strategy(subset.layout.size)
+    job = subset.problem.solving_job(subset.part, subset.threads, subset.options.restarts or 1, strategy)
+    if subset.problem.restrictions.constrained:
         raise ValueError("With ml.l1 or constraints= a run is a series of solves, so it has no one ascent to show.")
-    engine, result = search_slice(site.problem, site.options, site.part, job, site.dataset)
+    engine, result = search_slice(subset.problem, subset.options, subset.part, job, subset.dataset)
     runs = result.runs if result.owner.size else result.best
     starts, longest = runs.start[:_MOST_RUNS], max(runs.findings.steps[:_MOST_RUNS].max(), 1)
     steps = np.unique(np.geomspace(1, longest, _STAGES).round().astype(int))
@@ -29,4 +29,4 @@ def _replay(site: Site) -> tuple[np.ndarray, np.ndarray]:
     budget = strategy._replace(max_steps=np.tile(steps, len(starts)), default_steps=False)
     values = solve(engine[np.zeros(len(each), int)], each, budget, False).value.reshape(len(starts), -1)
     first = engine[np.zeros(len(starts), int)].evaluate(starts, "value").value
-    return np.append(0, steps), site.value - np.column_stack([first, values])
+    return np.append(0, steps), subset.value - np.column_stack([first, values])

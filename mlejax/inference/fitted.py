@@ -7,20 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from mlejax import limits, trees
+from mlejax.base import limits, trees
+from mlejax.base.options import Options
+from mlejax.compiler.tracing import Formula, Traced
 from mlejax.data.datasets import Datasets
 from mlejax.data.digests import fingerprint, value_signatures
-from mlejax.fitting import Solution, fit_problem
-from mlejax.likelihood.tracing import Formula, Traced
-from mlejax.options import Options
+from mlejax.engine import random_starts
+from mlejax.engine.attempts import Conditions, Strategy, attempt
+from mlejax.engine.runs import Engine
+from mlejax.engine.threads import Threads
+from mlejax.fitting.problem import Part, Problem, new_part
+from mlejax.fitting.record import Estimates, Record, on_the_support
+from mlejax.fitting.solving import Solution, fit_problem
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.starts import Starts, redeclared
-from mlejax.problem import Part, Problem, new_part
-from mlejax.record import Estimates, Record, on_the_support
-from mlejax.runner import draws
-from mlejax.runner.attempts import Conditions, Strategy, attempt
-from mlejax.runner.engine import Engine
-from mlejax.runner.threads import Session
 from mlejax.status import AT_A_LIMIT
 from mlejax.verdicts.findings import Findings
 
@@ -65,8 +65,8 @@ class Fitted:
         return self.problem.definition.formula
 
     @property
-    def given(self) -> np.ndarray:
-        return self.problem.starts.given[self.members]
+    def spec(self) -> np.ndarray:
+        return self.problem.starts.spec[self.members]
 
     @property
     def start(self) -> np.ndarray:
@@ -75,7 +75,7 @@ class Fitted:
     @property
     def values(self) -> np.ndarray:
         """The estimates, with any that is on a bound just short of it, where derivatives exist."""
-        return self.layout.constrain(self.point, self.given)
+        return self.layout.constrain(self.point, self.spec)
 
     @property
     def on_the_support(self) -> np.ndarray:
@@ -98,23 +98,23 @@ class Fitted:
             return np.zeros(len(self), np.uint64)
         return value_signatures(part.datasets.chosen(self.members), named[0])
 
-    def sites(self, wanted: Any = True, runs: int = 1) -> Iterator[tuple[np.ndarray, "Site"]]:
+    def subsets(self, wanted: Any = True, runs: int = 1) -> Iterator[tuple[np.ndarray, "Subset"]]:
         """The wanted datasets in slices that share one trace, with their positions. Each will have so many runs."""
         most = max(1, _SLICE_BYTES // (runs * 8 * (40 + 6 * self.layout.schema.elements**2)))
-        with Session(self.options.progress) as session:
+        with Threads(self.options.progress) as threads:
             for part in self.problem.parts:
                 dataset = np.searchsorted(part.members, self.members)
                 chosen = np.flatnonzero(wanted & (part.members.take(dataset, mode="clip") == self.members))
                 for span in trees.spans(len(chosen), most):
                     some = self[chosen[span]]
                     own = {field.name: getattr(some, field.name) for field in fields(Fitted)}
-                    yield chosen[span], Site(**own, part=part, session=session)
+                    yield chosen[span], Subset(**own, part=part, threads=threads)
 
 
 @dataclass(frozen=True)
-class Site(Fitted):
+class Subset(Fitted):
     part: Part
-    session: Session
+    threads: Threads
 
     @property
     def dataset(self) -> np.ndarray:
@@ -129,7 +129,7 @@ class Site(Fitted):
     def engine(self, runs: int = 1) -> Engine:
         """One run for each member, planned for so many."""
         limits.check_hessian(self.layout.size)
-        job = self.problem.job(self.part, self.session, runs, rewrite=self.options.rewrite)
+        job = self.problem.job(self.part, self.threads, runs, rewrite=self.options.rewrite)
         return self.problem.restrictions.applied_to(Engine(job, self.dataset, self.options.tol))
 
     def refit(self, engine: Engine, starts: np.ndarray, safe: np.ndarray, rough: Any = False) -> Findings:
@@ -137,7 +137,7 @@ class Site(Fitted):
         conditions = Conditions.usual(len(starts))
         conditions.to_beat[rough] = np.inf
         return attempt(
-            engine, starts, self.strategy, partial(draws.retreats, self.layout, starts, safe), conditions
+            engine, starts, self.strategy, partial(random_starts.retreats, self.layout, starts, safe), conditions
         ).findings
 
     def resumed(self, found: Findings | None = None) -> np.ndarray:
@@ -158,7 +158,7 @@ class Site(Fitted):
 
     def jacobian(self) -> np.ndarray:
         size = self.layout.size
-        return self.layout.push(self.point, self.given, np.broadcast_to(np.eye(size), (len(self), size, size)))
+        return self.layout.push(self.point, self.spec, np.broadcast_to(np.eye(size), (len(self), size, size)))
 
     def inverse_jacobian(self) -> np.ndarray:
         """Carries a feasible move on the natural scale back to the coordinates."""
@@ -167,14 +167,14 @@ class Site(Fitted):
         slopes = np.nan_to_num(slopes / units)
         return np.linalg.solve(slopes.mT @ slopes + 1e-12 * np.eye(self.layout.size), slopes.mT) / units.mT
 
-    def without_covariance(self) -> "Site":
+    def without_covariance(self) -> "Subset":
         return replace(self, estimates=self.estimates._replace(cov=None))
 
     def problem_on(self, datasets: Datasets, traced: Traced, starts: np.ndarray, redrawn: bool = False) -> Problem:
         """The same model with a dataset for each member. If those are `redrawn`, limits that follow the data move."""
         members, rewrite = np.arange(len(self)), self.options.rewrite
         part = new_part(self.problem.definition, self.layout.schema, members, datasets, traced, rewrite, self.part)
-        begun = Starts(self.layout, starts, self.given, self.problem.starts.limits[self.members], {})
+        begun = Starts(self.layout, starts, self.spec, self.problem.starts.limits[self.members], {})
         if redrawn and callable(self.problem.definition.params) and self.problem.definition.starts is None:
             begun = redeclared(begun, self.problem.definition.params, datasets.dataset)
         return self.problem._replace(parts=[part], starts=begun, faults={}, collection=None)

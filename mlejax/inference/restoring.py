@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from mlejax.covariances import name_of
+from mlejax.base.options import Options
+from mlejax.base.robust import name_of
 from mlejax.data.digests import row_signatures
-from mlejax.fitting import Solution, fit_problem
+from mlejax.fitting.problem import Problem
+from mlejax.fitting.record import Record, invalid_estimates
+from mlejax.fitting.solving import Solution, fit_problem
 from mlejax.inference.fitted import Fitted
-from mlejax.options import Options
-from mlejax.problem import Problem
-from mlejax.record import Record, invalid_estimates
 from mlejax.status import AT_A_LIMIT, Ending
 
 
@@ -31,12 +31,12 @@ def options_of(record: Record, many: bool, given: dict[str, Any]) -> dict[str, A
 
 def restore(record: Record, problem: Problem, options: Options) -> Fitted:
     """The fit is repeated from the saved estimates, which shows that these are the model and data that gave them."""
-    (layout, starts, given, *_), saved = problem.starts, record.estimates
+    (layout, starts, spec, *_), saved = problem.starts, record.estimates
     if layout.schema.names != record.schema.names:
         raise ValueError(f"This model's parameters are not the result's: {layout.schema.names[:8]}.")
     require_same_rows(record, problem)
     astray = layout.coordinates_behind(np.isin(saved.verdicts, AT_A_LIMIT))
-    point = layout.unconstrain(saved.values, given)
+    point = layout.unconstrain(saved.values, spec)
     resumed = problem.starts._replace(point=np.where(astray | ~np.isfinite(point), starts, point))
     solution = fit_problem(problem._replace(starts=resumed), options, many=len(point) > 1)
     found, reach = (

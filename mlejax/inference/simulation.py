@@ -7,26 +7,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mlejax import limits, trees
+from mlejax.base import limits, trees
+from mlejax.compiler.tracing import Traced, trace_density
 from mlejax.data.datasets import Datasets, source_of
-from mlejax.inference.fitted import Site
-from mlejax.likelihood.sampling import Sampler, trace_sampler
-from mlejax.likelihood.tracing import Traced, trace_density
-from mlejax.runner.rows import RowFunction, map_rows
+from mlejax.inference.fitted import Subset
+from mlejax.objective.mapping import RowFunction, map_rows
+from mlejax.objective.sampling import Sampler, trace_sampler
 
 
 class Simulation(NamedTuple):
     sampler: Sampler
 
     @classmethod
-    def of(cls, site: Site, purpose: str) -> "Simulation":
-        datasets, traced = site.part.datasets, site.part.traced
-        if site.problem.sampled:
+    def of(cls, subset: Subset, purpose: str) -> "Simulation":
+        datasets, traced = subset.part.datasets, subset.part.traced
+        if subset.problem.sampled:
             raise ValueError(f"{purpose} simulates from the model, which says nothing of sampling_weights=.")
-        if datasets.observations()[site.dataset].max() > limits.MOST_SIMULATED_ROWS:
+        if datasets.observations()[subset.dataset].max() > limits.MOST_SIMULATED_ROWS:
             raise ValueError(f"{purpose} is limited to {limits.MOST_SIMULATED_ROWS:,} rows, with counts expanded.")
-        sampler = trace_sampler(site.formula, site.layout.schema, datasets, purpose)
-        now = trace_density(site.formula, site.layout.schema, datasets)
+        sampler = trace_sampler(subset.formula, subset.layout.schema, datasets, purpose)
+        now = trace_density(subset.formula, subset.layout.schema, datasets)
         same = now.density.as_written.key == traced.density.as_written.key
         if not (
             same
@@ -38,28 +38,28 @@ class Simulation(NamedTuple):
             raise ValueError(f"{purpose} runs the model's functions, and what they read has changed. Fit again.")
         return cls(sampler)
 
-    def columns(self, site: Site, values: np.ndarray, number: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+    def columns(self, subset: Subset, values: np.ndarray, number: np.ndarray, seed: int) -> dict[str, np.ndarray]:
         """What is drawn for the `expanded` datasets of the members, by the name of its column."""
-        (graph, reads, captured, writes), datasets = self.sampler, expanded(site)
-        if site.part.packed is not None:
+        (graph, reads, captured, writes), datasets = self.sampler, expanded(subset)
+        if subset.part.packed is not None:
             datasets = _with_own_groups(datasets)
 
         def of_row(own: Any, captured: Any, place: jax.Array, *row: Any) -> list[jax.Array]:
             values, seeds = own
-            return graph(*site.layout.schema.split(values), *row, jnp.append(seeds, place), *captured)
+            return graph(*subset.layout.schema.split(values), *row, jnp.append(seeds, place), *captured)
 
         task = RowFunction(("sample", graph.key), of_row, reads, captured, 8 * max(node.size for node in graph.nodes))
-        own = values, np.column_stack([np.full(len(site), seed), number])
-        drawn = trees.concatenate([rows.results for rows in map_rows(task, datasets, np.arange(len(site)), own)])
+        own = values, np.column_stack([np.full(len(subset), seed), number])
+        drawn = trees.concatenate([rows.results for rows in map_rows(task, datasets, np.arange(len(subset)), own)])
         return {datasets.sources[i].column.name: column for i, column in zip(writes, drawn, strict=True)}
 
-    def draw(self, site: Site, values: np.ndarray, number: np.ndarray, seed: int) -> tuple[Datasets, Traced]:
-        return with_columns(site, self.columns(site, values, number, seed))
+    def draw(self, subset: Subset, values: np.ndarray, number: np.ndarray, seed: int) -> tuple[Datasets, Traced]:
+        return with_columns(subset, self.columns(subset, values, number, seed))
 
 
-def expanded(site: Site) -> Datasets:
+def expanded(subset: Subset) -> Datasets:
     """The members' datasets, with each row repeated as often as it counts."""
-    datasets, members = site.part.datasets, site.dataset
+    datasets, members = subset.part.datasets, subset.dataset
     rows = datasets.rows_as_counted(members)
     return replace(datasets, weights=None).rebuilt(members, rows, datasets.observations()[members])
 
@@ -72,9 +72,9 @@ def _with_own_groups(datasets: Datasets) -> Datasets:
     return replace(datasets, sources=[*datasets.sources[:-1], source_of("group", own)])
 
 
-def with_columns(site: Site, columns: dict[str, np.ndarray]) -> tuple[Datasets, Traced]:
-    datasets = expanded(site)
-    role: Any = "constant" if site.formula.joint else "rows"
+def with_columns(subset: Subset, columns: dict[str, np.ndarray]) -> tuple[Datasets, Traced]:
+    datasets = expanded(subset)
+    role: Any = "constant" if subset.formula.joint else "rows"
     sources = [
         source_of(s.column.name, columns[s.column.name], role) if s.column.name in columns else s
         for s in datasets.sources
@@ -82,5 +82,7 @@ def with_columns(site: Site, columns: dict[str, np.ndarray]) -> tuple[Datasets, 
     kinds = [[(source.column.dtype, source.role) for source in each] for each in (sources, datasets.sources)]
     datasets = replace(datasets, sources=sources)
     # A response that was held as whole numbers may be drawn as floats.
-    traced = site.part.traced if kinds[0] == kinds[1] else trace_density(site.formula, site.layout.schema, datasets)
+    traced = (
+        subset.part.traced if kinds[0] == kinds[1] else trace_density(subset.formula, subset.layout.schema, datasets)
+    )
     return datasets, traced

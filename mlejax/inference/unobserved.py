@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mlejax import trees
-from mlejax.inference.fitted import Fitted, Site
-from mlejax.runner.rows import RowFunction, map_rows
+from mlejax.base import trees
+from mlejax.inference.fitted import Fitted, Subset
+from mlejax.objective.mapping import RowFunction, map_rows
 
 
 class Effects(NamedTuple):
@@ -29,23 +29,23 @@ def class_probabilities(fitted: Fitted) -> list[np.ndarray]:
         raise ValueError("Only a fit of Model.latent has class probabilities.")
     ((_, given),) = collection.parts
     results = [np.full((length, latent.states), np.nan) for length in given.lengths[fitted.members]]
-    for where, site in fitted.sites(fitted.estimates.reached):
-        datasets, shares = site.part.datasets, _shares(site)
-        for position, dataset, own in zip(where, site.dataset, shares, strict=True):
+    for where, subset in fitted.subsets(fitted.estimates.reached):
+        datasets, shares = subset.part.datasets, _shares(subset)
+        for position, dataset, own in zip(where, subset.dataset, shares, strict=True):
             in_use = slice(*datasets.offsets[dataset : dataset + 2])
             results[position][slice(None) if datasets.places is None else datasets.places[in_use]] = own
     return results
 
 
-def _shares(site: Site) -> list[np.ndarray]:
-    assert site.part.classes is not None
-    density, reads, captured, _ = site.part.classes
+def _shares(subset: Subset) -> list[np.ndarray]:
+    assert subset.part.classes is not None
+    density, reads, captured, _ = subset.part.classes
 
     def of_row(values: jax.Array, captured: Any, _: jax.Array, *row: Any) -> jax.Array:
-        return jax.nn.softmax(density.graph(*site.layout.schema.split(values), *row, *captured)[0])
+        return jax.nn.softmax(density.graph(*subset.layout.schema.split(values), *row, *captured)[0])
 
     task = RowFunction(("classes", density), of_row, reads, captured, density.cost.widest)
-    return _by_dataset(task, site.part.datasets, site)
+    return _by_dataset(task, subset.part.datasets, subset)
 
 
 def group_effects(fitted: Fitted) -> list[Effects | None]:
@@ -53,11 +53,11 @@ def group_effects(fitted: Fitted) -> list[Effects | None]:
     if (mixed := fitted.problem.definition.mixed) is None:
         raise ValueError("Only a fit of Model.mixed has effects.")
     results: list[Effects | None] = [None] * len(fitted)
-    for where, site in fitted.sites(fitted.estimates.reached):
-        assert site.part.packed is not None
-        packing, datasets = site.part.packed.packing, site.part.datasets
+    for where, subset in fitted.subsets(fitted.estimates.reached):
+        assert subset.part.packed is not None
+        packing, datasets = subset.part.packed.packing, subset.part.datasets
         labels = datasets.sources[datasets.template[mixed.group]]
-        for position, dataset, by_pack in zip(where, site.dataset, _modes(site), strict=True):
+        for position, dataset, by_pack in zip(where, subset.dataset, _modes(subset), strict=True):
             groups = slice(*np.searchsorted(packing.owner, [dataset, dataset + 1]))
             mode, cov = (array.reshape(-1, *array.shape[2:])[packing.slot[groups]] for array in by_pack)
             shape = (len(mode), *mixed.effect.shape)
@@ -66,17 +66,21 @@ def group_effects(fitted: Fitted) -> list[Effects | None]:
     return results
 
 
-def _modes(site: Site) -> list[Any]:
-    assert site.part.packed is not None
-    density, (datasets, (_, reads, captured, _)) = site.part.packed.density, site.part.summed
+def _modes(subset: Subset) -> list[Any]:
+    assert subset.part.packed is not None
+    density, (datasets, (_, reads, captured, _)) = subset.part.packed.density, subset.part.summed
 
     def of_pack(values: jax.Array, captured: Any, _: jax.Array, *pack: Any) -> Any:
-        return density.integral.effects(*site.layout.schema.split(values), *pack, *captured)
+        return density.integral.effects(*subset.layout.schema.split(values), *pack, *captured)
 
-    return _by_dataset(RowFunction(("effects", density), of_pack, reads, captured, density.cost.widest), datasets, site)
+    return _by_dataset(
+        RowFunction(("effects", density), of_pack, reads, captured, density.cost.widest), datasets, subset
+    )
 
 
-def _by_dataset(task: RowFunction, datasets: Any, site: Site) -> list[Any]:
-    every = trees.concatenate([rows.results for rows in map_rows(task, datasets, site.dataset, site.values)])
-    ends = np.cumsum(datasets.lengths[site.dataset])
-    return [trees.take(every, slice(end - n, end)) for end, n in zip(ends, datasets.lengths[site.dataset], strict=True)]
+def _by_dataset(task: RowFunction, datasets: Any, subset: Subset) -> list[Any]:
+    every = trees.concatenate([rows.results for rows in map_rows(task, datasets, subset.dataset, subset.values)])
+    ends = np.cumsum(datasets.lengths[subset.dataset])
+    return [
+        trees.take(every, slice(end - n, end)) for end, n in zip(ends, datasets.lengths[subset.dataset], strict=True)
+    ]

@@ -10,7 +10,7 @@ from jax import random
 from jax.scipy import stats
 
 import mlejax as ml
-from mlejax.models.columns import labels, like, of_numbers, stacked
+from mlejax.models.frames import labels, like, of_numbers, stacked
 
 _LARGEST_UNROLLED = 6
 _of_reals = partial(of_numbers, continuous=True)

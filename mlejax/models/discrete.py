@@ -9,7 +9,7 @@ from jax import lax, random
 from jax.scipy import special, stats
 
 import mlejax as ml
-from mlejax.models.columns import labels, like, of_numbers, only, stacked
+from mlejax.models.frames import labels, like, of_numbers, only, stacked
 
 
 def if_count(k: Any, logpmf: Any, most: Any = np.inf) -> jax.Array:

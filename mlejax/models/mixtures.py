@@ -9,8 +9,8 @@ from jax import random
 from jax.scipy import stats
 
 import mlejax as ml
-from mlejax.models.columns import labels, like, stacked
 from mlejax.models.continuous import multivariate_normal_logpdf
+from mlejax.models.frames import labels, like, stacked
 
 
 def normal_mixture(k: int) -> "ml.Model":

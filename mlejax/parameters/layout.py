@@ -7,7 +7,7 @@ import numpy as np
 
 from mlejax.parameters import transforms
 from mlejax.parameters.schema import Leaf, Schema
-from mlejax.parameters.transforms import ON_BOUND, Given, Transform
+from mlejax.parameters.transforms import ON_BOUND, Spec, Transform
 
 
 class Piece(NamedTuple):
@@ -18,14 +18,14 @@ class Piece(NamedTuple):
     elements: np.ndarray
     coordinates: slice
 
-    def given(self, given: Any) -> Given:
+    def spec(self, spec: Any) -> Spec:
         first, last = self.elements[0], self.elements[-1]
         index = slice(first, last + 1) if last - first + 1 == len(self.elements) else self.elements
-        return Given(*(given[..., row, index] for row in range(3)))
+        return Spec(*(spec[..., row, index] for row in range(3)))
 
 
 class Layout:
-    """`given` has shape [..., 3, elements]: the held values, the lower limits and the upper limits.
+    """`spec` has shape [..., 3, elements]: the held values, the lower limits and the upper limits.
 
     It is an argument, not part of the layout, so that its numbers can differ between datasets without a compilation.
     """
@@ -67,12 +67,12 @@ class Layout:
             marks[span].reshape(leaf.shape) for leaf, span in zip(self.schema.leaves, self.schema.spans, strict=True)
         ]
 
-    def leaves(self, u: Any, given: Any) -> list[Any]:
+    def leaves(self, u: Any, spec: Any) -> list[Any]:
         """The parameter arrays at one point. This runs under JAX's transformations."""
         xp, arrays = u.__array_namespace__(), []
         for number, leaf in enumerate(self.schema.leaves):
             pieces = [piece for piece in self.pieces if piece.leaf == number]
-            parts = [piece.transform.constrain(u[piece.coordinates], piece.given(given)) for piece in pieces]
+            parts = [piece.transform.constrain(u[piece.coordinates], piece.spec(spec)) for piece in pieces]
             flat = xp.concatenate(parts or [xp.zeros(0)])
             if len(pieces) > 1:
                 order = np.argsort(np.concatenate([piece.elements for piece in pieces]))
@@ -82,29 +82,29 @@ class Layout:
             arrays.append(flat.reshape(leaf.shape))
         return arrays
 
-    def constrain(self, u: np.ndarray, given: np.ndarray) -> np.ndarray:
-        return self._by_element(p.transform.constrain(u[:, p.coordinates], p.given(given)) for p in self.pieces)
+    def constrain(self, u: np.ndarray, spec: np.ndarray) -> np.ndarray:
+        return self._by_element(p.transform.constrain(u[:, p.coordinates], p.spec(spec)) for p in self.pieces)
 
-    def unconstrain(self, values: np.ndarray, given: np.ndarray) -> np.ndarray:
-        return np.hstack([p.transform.unconstrain(values[:, p.elements], p.given(given)) for p in self.pieces])
+    def unconstrain(self, values: np.ndarray, spec: np.ndarray) -> np.ndarray:
+        return np.hstack([p.transform.unconstrain(values[:, p.elements], p.spec(spec)) for p in self.pieces])
 
-    def log_margin(self, u: np.ndarray, given: np.ndarray) -> np.ndarray:
+    def log_margin(self, u: np.ndarray, spec: np.ndarray) -> np.ndarray:
         """For each element, a number that falls to minus infinity as it nears the edge of its constraint."""
-        return self._by_element(p.transform.log_margin(u[:, p.coordinates], p.given(given)) for p in self.pieces)
+        return self._by_element(p.transform.log_margin(u[:, p.coordinates], p.spec(spec)) for p in self.pieces)
 
-    def push(self, u: np.ndarray, given: np.ndarray, tangents: np.ndarray) -> np.ndarray:
+    def push(self, u: np.ndarray, spec: np.ndarray, tangents: np.ndarray) -> np.ndarray:
         """Carry directions of shape [batch, size, any] to the natural scale, as [batch, elements, any]."""
         return self._by_element(
-            p.transform.push(u[:, p.coordinates], p.given(given), tangents[:, p.coordinates]) for p in self.pieces
+            p.transform.push(u[:, p.coordinates], p.spec(spec), tangents[:, p.coordinates]) for p in self.pieces
         )
 
-    def covariance(self, u: np.ndarray, given: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    def covariance(self, u: np.ndarray, spec: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         """J V J', where J is the Jacobian. At a maximum this is the inverse information on the natural scale."""
         if self.size == self.schema.elements and self._is_diagonal:
-            slopes = self.push(u, given, np.ones((*u.shape, 1)))
+            slopes = self.push(u, spec, np.ones((*u.shape, 1)))
             product = covariance * (slopes * slopes.mT)
         else:
-            product = self.push(u, given, self.push(u, given, covariance).mT)
+            product = self.push(u, spec, self.push(u, spec, covariance).mT)
         return (product + product.mT) / 2
 
     def coordinates_behind(self, elements: np.ndarray) -> np.ndarray:
@@ -122,34 +122,34 @@ class Layout:
         inside = np.where(self.limits == 2, np.sign(u) * depth, np.where(starts > -ON_BOUND, starts, 0.0) - depth)
         return np.where((self.limits > 0) & (np.abs(u) == ON_BOUND), inside, u)
 
-    def just_inside(self, values: np.ndarray, given: np.ndarray) -> np.ndarray:
+    def just_inside(self, values: np.ndarray, spec: np.ndarray) -> np.ndarray:
         """The coordinates of values that may lie on their limits."""
-        lo, hi = given[:, 1], given[:, 2]
+        lo, hi = spec[:, 1], spec[:, 2]
         margin = 1e-12 * np.where(np.isfinite(hi - lo), hi - lo, np.maximum(np.abs(values), 1e-3))
         inside = np.where(values <= lo, lo + margin, np.where(values >= hi, hi - margin, values))
-        return self.unconstrain(np.where(self.fixed, values, inside), given)
+        return self.unconstrain(np.where(self.fixed, values, inside), spec)
 
-    def snap(self, values: np.ndarray, given: np.ndarray, at_bound: np.ndarray) -> np.ndarray:
+    def snap(self, values: np.ndarray, spec: np.ndarray, at_bound: np.ndarray) -> np.ndarray:
         """Put elements that have all but reached a limit of their own exactly on it."""
         own_limit = np.zeros(self.schema.elements, bool)
         for piece in self.pieces:
             own_limit[piece.elements] = isinstance(piece.transform, transforms.Bounded | transforms.Simplex)
-        lo, hi = given[:, 1], given[:, 2]
+        lo, hi = spec[:, 1], spec[:, 2]
         return np.where(at_bound & own_limit, np.where(values - lo < hi - values, lo, hi), values)
 
-    def tighten(self, given: np.ndarray) -> None:
-        """Write into `given` the limits that held elements put on the others of a simplex or an ordered vector."""
+    def tighten(self, spec: np.ndarray) -> None:
+        """Write into `spec` the limits that held elements put on the others of a simplex or an ordered vector."""
         for piece in self.pieces:
             transform, elements = piece.transform, piece.elements
             if isinstance(transform, transforms.Ordered):
                 if transform.has_lo:
-                    given[:, 1, elements] = given[:, 0, elements[0] - 1, None]
+                    spec[:, 1, elements] = spec[:, 0, elements[0] - 1, None]
                 if transform.has_hi:
-                    given[:, 2, elements] = given[:, 0, elements[-1] + 1, None]
+                    spec[:, 2, elements] = spec[:, 0, elements[-1] + 1, None]
             elif isinstance(transform, transforms.Simplex) and transform.rows == 1:
                 width, start = self.schema.leaves[piece.leaf].shape[-1], self.schema.spans[piece.leaf].start
                 row = start + (elements[0] - start) // width * width + np.arange(width)
-                given[:, 2, elements] = 1 - given[:, 0, np.setdiff1d(row, elements)].sum(-1, keepdims=True)
+                spec[:, 2, elements] = 1 - spec[:, 0, np.setdiff1d(row, elements)].sum(-1, keepdims=True)
 
     def _by_element(self, parts: Iterator[np.ndarray]) -> np.ndarray:
         joined = np.concatenate(list(parts), axis=1)

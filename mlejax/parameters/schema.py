@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from mlejax import trees
-from mlejax.labels import Labelled
+from mlejax.base import trees
+from mlejax.base.labels import Labelled
+from mlejax.base.wording import listing
 from mlejax.parameters.declare import Kind, Parameter, free
-from mlejax.wording import listing
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Schema:
         return np.repeat([leaf.kind == "interval" for leaf in self.leaves], [s.stop - s.start for s in self.spans])
 
     @cached_property
-    def twins(self) -> np.ndarray:
+    def mirrored(self) -> np.ndarray:
         """For each element, its mirror image in a symmetric matrix, or else itself."""
         own = [
             np.arange(span.start, span.stop).reshape(leaf.shape)

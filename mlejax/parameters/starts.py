@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlejax.labels import Labelled, index_of, labels_of, places_of
+from mlejax.base.labels import Labelled, index_of, labels_of, places_of
 from mlejax.parameters.declare import Parameter
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.schema import Leaf, Schema, named_values, read_declaration
@@ -19,7 +19,7 @@ class Starts(NamedTuple):
 
     layout: Layout
     point: np.ndarray
-    given: np.ndarray
+    spec: np.ndarray
     limits: np.ndarray
     faults: dict[int, str]
 
@@ -40,38 +40,38 @@ class Batch(NamedTuple):
 
 def resolve_starts(params: Any, start: Any, fixed: Mapping[str, Any] | None, batch: Batch) -> Starts:
     faults: dict[int, str] = {}
-    schema, given = _declared(params, batch, faults)
+    schema, spec = _declared(params, batch, faults)
     if batch.guesses is not None:
-        given = _guessed(schema, _for_each_dataset(given, batch), batch)
+        spec = _guessed(schema, _for_each_dataset(spec, batch), batch)
     if callable(start):
-        given = _for_each_dataset(given, batch)
+        spec = _for_each_dataset(spec, batch)
         for dataset, values in _call_on_each(start, batch, faults):
-            assign(schema, given[dataset : dataset + 1], values, "start")
+            assign(schema, spec[dataset : dataset + 1], values, "start")
     elif start is not None:
-        given, _ = assign(schema, given, start, "start", batch)
+        spec, _ = assign(schema, spec, start, "start", batch)
 
     held = np.concatenate([_held_by_declaration(leaf) for leaf in schema.leaves])
-    declared = given[:, 0].copy()
+    declared = spec[:, 0].copy()
     if fixed is not None:
-        given, assigned = assign(schema, given, fixed, "fixed", batch)
+        spec, assigned = assign(schema, spec, fixed, "fixed", batch)
         held |= assigned
-    violations = _violations(schema, np.broadcast_to(declared, given[:, 0].shape), given, held)
+    violations = _violations(schema, np.broadcast_to(declared, spec[:, 0].shape), spec, held)
     for dataset, fault in () if batch.only_shapes else violations:
-        if len(given) == 1 and not (batch.many and (callable(params) or callable(start))):
+        if len(spec) == 1 and not (batch.many and (callable(params) or callable(start))):
             raise ValueError(fault)
         faults.setdefault(dataset, fault)
 
-    usable = np.setdiff1d(np.arange(len(given)), list(faults)) if len(given) > 1 else np.zeros(1, int)
-    finite = np.isfinite(given[usable if usable.size else [0], 1:])
+    usable = np.setdiff1d(np.arange(len(spec)), list(faults)) if len(spec) > 1 else np.zeros(1, int)
+    finite = np.isfinite(spec[usable if usable.size else [0], 1:])
     if (finite != finite[:1]).any():
         raise ValueError("A limit of a parameter is finite for some datasets and infinite for others.")
     layout = Layout(schema, held, *finite[0])
-    limits = given[:, 1:].copy()
-    layout.tighten(given)
+    limits = spec[:, 1:].copy()
+    layout.tighten(spec)
     # A start that held elements have made infeasible moves to the middle of what they leave.
-    point = np.nan_to_num(layout.unconstrain(given[:, 0], given), nan=0.0, posinf=0.0, neginf=0.0)
-    point, given, limits = (np.broadcast_to(a, (batch.size, *a.shape[1:])) for a in (point, given, limits))
-    return Starts(layout, point, given, limits, faults)
+    point = np.nan_to_num(layout.unconstrain(spec[:, 0], spec), nan=0.0, posinf=0.0, neginf=0.0)
+    point, spec, limits = (np.broadcast_to(a, (batch.size, *a.shape[1:])) for a in (point, spec, limits))
+    return Starts(layout, point, spec, limits, faults)
 
 
 def redeclared(starts: Starts, params: Callable[[Any], Any], dataset: Callable[[int], Any]) -> Starts:
@@ -87,15 +87,15 @@ def redeclared(starts: Starts, params: Callable[[Any], Any], dataset: Callable[[
 
     tried = np.unique(np.linspace(0, count - 1, _REDECLARED_AT_FIRST).astype(int))
     numbers = np.array([declared(number) for number in tried])
-    same_constants = numbers[:, 0, constant] == starts.given[tried, 0][:, constant]
+    same_constants = numbers[:, 0, constant] == starts.spec[tried, 0][:, constant]
     if (numbers[:, 1:] == starts.limits[tried]).all() and same_constants.all():
         return starts
     numbers = np.array([declared(number) for number in range(count)])
-    given = np.where((layout.fixed & ~constant) & (np.arange(3) == 0)[:, None], starts.given, numbers)
-    layout.tighten(given)
-    point = layout.unconstrain(layout.constrain(starts.point, starts.given), given)
-    point = np.where(np.isfinite(point), point, np.nan_to_num(layout.unconstrain(given[:, 0], given)))
-    return Starts(layout, point, given, numbers[:, 1:], {})
+    spec = np.where((layout.fixed & ~constant) & (np.arange(3) == 0)[:, None], starts.spec, numbers)
+    layout.tighten(spec)
+    point = layout.unconstrain(layout.constrain(starts.point, starts.spec), spec)
+    point = np.where(np.isfinite(point), point, np.nan_to_num(layout.unconstrain(spec[:, 0], spec)))
+    return Starts(layout, point, spec, numbers[:, 1:], {})
 
 
 def check_declaration(params: Any) -> None:
@@ -105,9 +105,9 @@ def check_declaration(params: Any) -> None:
 
 
 def assign(
-    schema: Schema, given: np.ndarray, values: Any, option: str, batch: Batch | None = None
+    schema: Schema, spec: np.ndarray, values: Any, option: str, batch: Batch | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Write `values`, which name leaves or single elements, into `given`. Also gives the elements written."""
+    """Write `values`, which name leaves or single elements, into `spec`. Also gives the elements written."""
     spans = {leaf.name: (leaf, span) for leaf, span in zip(schema.leaves, schema.spans, strict=True)}
     assigned = np.zeros(schema.elements, bool)
     if (index := index_of(values)) is not None and values.ndim == 1 and set(index) <= {*spans, *schema.names}:
@@ -127,36 +127,36 @@ def assign(
             batch.align(value) if batch and batch.many and np.ndim(value) > len(shape) else value, np.float64
         )
         if batch and batch.many and array.shape == (batch.size, *shape):
-            given = _for_each_dataset(given, batch)
-            given[:, 0, where] = array.reshape(batch.size, -1)
+            spec = _for_each_dataset(spec, batch)
+            spec[:, 0, where] = array.reshape(batch.size, -1)
         elif array.shape in (shape, ()):
-            given[:, 0, where] = array.ravel()
+            spec[:, 0, where] = array.ravel()
         else:
             each = f", or {(batch.size, *shape)} for one per dataset" if batch and batch.many else ""
             raise ValueError(f"{option}= gives {name} the shape {array.shape}, but it needs {shape}{each}.")
         assigned[where] = True
-    return given, assigned
+    return spec, assigned
 
 
 def _by_label(leaf: Leaf, value: Any, what: str) -> np.ndarray:
     """The elements of a parameter that `value` is for. Estimates go by position where the parameter has no labels."""
     elements = np.arange(math.prod(leaf.shape)).reshape(leaf.shape)
-    for axis, given, own in zip(
+    for axis, spec, own in zip(
         range(-1, -len(leaf.shape) - 1, -1), labels_of(value)[::-1], leaf.labels[::-1], strict=False
     ):
-        if given is not None and (own is not None or not isinstance(value, Labelled)):
-            elements = elements.take(places_of(given, own or list(map(str, range(leaf.shape[axis]))), what), axis)
+        if spec is not None and (own is not None or not isinstance(value, Labelled)):
+            elements = elements.take(places_of(spec, own or list(map(str, range(leaf.shape[axis]))), what), axis)
     return elements
 
 
 def _element_positions(schema: Schema, name: str, option: str) -> np.ndarray:
     """The position of an element, and of its twin if it is in a symmetric matrix."""
     position = schema.position(name, f"{option}=")
-    return np.array([position, schema.twins[position]])
+    return np.array([position, schema.mirrored[position]])
 
 
-def _for_each_dataset(given: np.ndarray, batch: Batch) -> np.ndarray:
-    return given if len(given) == batch.size else np.repeat(given, batch.size, axis=0)
+def _for_each_dataset(spec: np.ndarray, batch: Batch) -> np.ndarray:
+    return spec if len(spec) == batch.size else np.repeat(spec, batch.size, axis=0)
 
 
 def _declared(params: Any, batch: Batch, faults: dict[int, str]) -> tuple[Schema, np.ndarray]:
@@ -165,20 +165,20 @@ def _declared(params: Any, batch: Batch, faults: dict[int, str]) -> tuple[Schema
         return schema, numbers[None]
     declarations = ((dataset, *read_declaration(tree)) for dataset, tree in _call_on_each(params, batch, faults))
     first, schema, numbers = next(declarations)
-    given = _for_each_dataset(numbers[None], batch)
+    spec = _for_each_dataset(numbers[None], batch)
     for dataset, other, numbers in () if batch.only_shapes or batch.guesses is not None else declarations:
         if other.leaves != schema.leaves:
             raise ValueError(
                 f"The parameters of dataset {dataset} differ in name or shape from those of dataset {first}. "
                 "Datasets in one batch must share them."
             )
-        given[dataset] = numbers
-    return schema, given
+        spec[dataset] = numbers
+    return schema, spec
 
 
-def _guessed(schema: Schema, given: np.ndarray, batch: Batch) -> np.ndarray:
+def _guessed(schema: Schema, spec: np.ndarray, batch: Batch) -> np.ndarray:
     """A guess that breaks its constraint, as on data that are all alike, gives way to the declared start."""
-    guessed = given.copy()
+    guessed = spec.copy()
     for datasets, values in batch.guesses or ():
         some = batch._replace(size=len(datasets), many=True, align=lambda value: value)
         guessed[datasets] = assign(schema, guessed[datasets], values, "starts", some)[0]
@@ -186,8 +186,8 @@ def _guessed(schema: Schema, given: np.ndarray, batch: Batch) -> np.ndarray:
     for leaf, span in zip(schema.leaves, schema.spans, strict=True):
         inside = ((lo[:, span] < value[:, span]) & (value[:, span] < hi[:, span]) | _held_by_declaration(leaf)).all(1)
         valid = inside & _whole_array_rule(leaf, np.nan_to_num(value[:, span]).reshape(-1, *leaf.shape))[0]
-        given[valid, 0, span] = value[valid, span]
-    return given
+        spec[valid, 0, span] = value[valid, span]
+    return spec
 
 
 def _call_on_each(function: Callable[[Any], Any], batch: Batch, faults: dict[int, str]) -> Iterator[tuple[int, Any]]:
@@ -215,9 +215,9 @@ def _held_by_declaration(leaf: Leaf) -> np.ndarray:
     return np.full(leaf.shape, leaf.kind == "fixed").ravel()
 
 
-def _violations(schema: Schema, starts: np.ndarray, given: np.ndarray, held: np.ndarray) -> Iterator[tuple[int, str]]:
+def _violations(schema: Schema, starts: np.ndarray, spec: np.ndarray, held: np.ndarray) -> Iterator[tuple[int, str]]:
     """The datasets whose starts or held values break a constraint. Only a held value may lie on a limit."""
-    value, lo, hi = given.transpose(1, 0, 2)
+    value, lo, hi = spec.transpose(1, 0, 2)
     inside = np.where(held, (lo <= value) & (value <= hi), (lo < value) & (value < hi))
     for dataset in np.flatnonzero(~inside.all(1)):
         i = int(np.argmin(inside[dataset]))

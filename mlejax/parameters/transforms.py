@@ -13,7 +13,7 @@ ON_BOUND = 1000.0
 """A logarithm of minus this, or a logit of this size, stands for the limit itself. The map's slope there is 1."""
 
 
-class Given(NamedTuple):
+class Spec(NamedTuple):
     """The numbers that a transform takes as given, one per element."""
 
     value: Any
@@ -43,27 +43,27 @@ class Transform:
         """How many limits each coordinate can be put on."""
         return self.logarithmic.astype(int)
 
-    def constrain(self, u: Any, given: Given) -> Any:
+    def constrain(self, u: Any, spec: Spec) -> Any:
         return u
 
-    def unconstrain(self, values: np.ndarray, given: Given) -> np.ndarray:
+    def unconstrain(self, values: np.ndarray, spec: Spec) -> np.ndarray:
         return values
 
-    def log_margin(self, u: np.ndarray, given: Given) -> np.ndarray:
+    def log_margin(self, u: np.ndarray, spec: Spec) -> np.ndarray:
         """For each element, a number that falls to minus infinity as it nears the edge of its constraint."""
         return np.zeros((*u.shape[:-1], self.elements))
 
-    def push(self, u: np.ndarray, given: Given, tangents: np.ndarray) -> np.ndarray:
+    def push(self, u: np.ndarray, spec: Spec, tangents: np.ndarray) -> np.ndarray:
         """The Jacobian of `constrain` times `tangents`, of shape [batch, size, any]."""
-        return self._slope(u, given)[..., None] * tangents
+        return self._slope(u, spec)[..., None] * tangents
 
-    def spreads(self, u: np.ndarray, given: Given, spreads: np.ndarray) -> np.ndarray:
+    def spreads(self, u: np.ndarray, spec: Spec, spreads: np.ndarray) -> np.ndarray:
         """How far each element moves with the best determined of its coordinates, given their spreads."""
-        return np.asarray(np.abs(self._slope(u, given)) * spreads)
+        return np.asarray(np.abs(self._slope(u, spec)) * spreads)
 
-    def _slope(self, u: np.ndarray, given: Given, direction: Any = 1.0) -> np.ndarray:
+    def _slope(self, u: np.ndarray, spec: Spec, direction: Any = 1.0) -> np.ndarray:
         # A complex step is exact to rounding, and spares a compilation.
-        return self.constrain(u + 1e-30j * direction, given).imag * 1e30
+        return self.constrain(u + 1e-30j * direction, spec).imag * 1e30
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,13 @@ class Held(Transform):
     def size(self) -> int:
         return 0
 
-    def constrain(self, u: Any, given: Given) -> Any:
-        return given.value
+    def constrain(self, u: Any, spec: Spec) -> Any:
+        return spec.value
 
-    def unconstrain(self, values: np.ndarray, given: Given) -> np.ndarray:
+    def unconstrain(self, values: np.ndarray, spec: Spec) -> np.ndarray:
         return values[..., :0]
 
-    def push(self, u: np.ndarray, given: Given, tangents: np.ndarray) -> np.ndarray:
+    def push(self, u: np.ndarray, spec: Spec, tangents: np.ndarray) -> np.ndarray:
         return np.zeros((len(u), self.elements, tangents.shape[-1]))
 
 
@@ -97,22 +97,22 @@ class Bounded(Transform):
     def limits(self) -> np.ndarray:
         return np.full(self.size, self.has_lo + self.has_hi)
 
-    def constrain(self, u: Any, given: Given) -> Any:
+    def constrain(self, u: Any, spec: Spec) -> Any:
         xp = u.__array_namespace__()
         if not (self.has_lo and self.has_hi):
-            return given.lo + _gap(u) if self.has_lo else given.hi - _gap(u)
+            return spec.lo + _gap(u) if self.has_lo else spec.hi - _gap(u)
         # From the nearer limit, so that the value is on it exactly, and its derivatives do not cancel.
         upper = u.real > 0
         odds = _gap(xp.where(upper, -u, u))
-        distance = (given.hi - given.lo) * odds / xp.where(xp.abs(u.real) == ON_BOUND, 1.0, 1 + odds)
-        return xp.where(upper, given.hi - distance, given.lo + distance)
+        distance = (spec.hi - spec.lo) * odds / xp.where(xp.abs(u.real) == ON_BOUND, 1.0, 1 + odds)
+        return xp.where(upper, spec.hi - distance, spec.lo + distance)
 
-    def unconstrain(self, values: np.ndarray, given: Given) -> np.ndarray:
+    def unconstrain(self, values: np.ndarray, spec: Spec) -> np.ndarray:
         if self.has_lo and self.has_hi:
-            return np.log(values - given.lo) - np.log(given.hi - values)
-        return np.log(values - given.lo if self.has_lo else given.hi - values)
+            return np.log(values - spec.lo) - np.log(spec.hi - values)
+        return np.log(values - spec.lo if self.has_lo else spec.hi - values)
 
-    def log_margin(self, u: np.ndarray, given: Given) -> np.ndarray:
+    def log_margin(self, u: np.ndarray, spec: Spec) -> np.ndarray:
         return -np.abs(u) if self.has_lo and self.has_hi else u
 
 
@@ -126,12 +126,12 @@ class Coupled(Transform):
     def logarithmic(self) -> np.ndarray:
         return np.ones(self.size, bool)
 
-    def push(self, u: np.ndarray, given: Given, tangents: np.ndarray) -> np.ndarray:
-        columns = self._slope(u[:, None], Given(*(array[:, None] for array in given)), np.eye(self.size))
+    def push(self, u: np.ndarray, spec: Spec, tangents: np.ndarray) -> np.ndarray:
+        columns = self._slope(u[:, None], Spec(*(array[:, None] for array in spec)), np.eye(self.size))
         return columns.mT @ tangents
 
-    def spreads(self, u: np.ndarray, given: Given, spreads: np.ndarray) -> np.ndarray:
-        slopes = np.abs(self.push(u, given, np.eye(self.size)))
+    def spreads(self, u: np.ndarray, spec: Spec, spreads: np.ndarray) -> np.ndarray:
+        slopes = np.abs(self.push(u, spec, np.eye(self.size)))
         return np.asarray(np.where(slopes > 0, slopes * spreads[:, None, :], np.inf).min(2))
 
 
@@ -145,14 +145,14 @@ class Simplex(Coupled):
     def size(self) -> int:
         return self.elements - self.rows
 
-    def constrain(self, u: Any, given: Given) -> Any:
-        return given.hi * _shares(u, self.rows)
+    def constrain(self, u: Any, spec: Spec) -> Any:
+        return spec.hi * _shares(u, self.rows)
 
-    def unconstrain(self, values: np.ndarray, given: Given) -> np.ndarray:
+    def unconstrain(self, values: np.ndarray, spec: Spec) -> np.ndarray:
         logs = np.log(values).reshape(len(values), self.rows, -1)
         return (logs[..., :-1] - logs[..., -1:]).reshape(len(values), self.size)
 
-    def log_margin(self, u: np.ndarray, given: Given) -> np.ndarray:
+    def log_margin(self, u: np.ndarray, spec: Spec) -> np.ndarray:
         # The product is small both for a share near 0 and for the one that is left with everything.
         shares = _shares(u, self.rows).reshape(len(u), self.rows, -1)
         rest = np.where(shares > 0.75, np.where(shares > 0.75, 0.0, shares).sum(2, keepdims=True), 1 - shares)
@@ -183,22 +183,22 @@ class Ordered(Coupled):
     def logarithmic(self) -> np.ndarray:
         return (np.arange(self.size) > 0) | self.has_lo | self.has_hi
 
-    def constrain(self, u: Any, given: Given) -> Any:
+    def constrain(self, u: Any, spec: Spec) -> Any:
         xp = u.__array_namespace__()
         if self.has_lo and self.has_hi:
-            return given.lo + (given.hi - given.lo) * xp.cumsum(_shares(u, 1)[..., :-1], axis=-1)
+            return spec.lo + (spec.hi - spec.lo) * xp.cumsum(_shares(u, 1)[..., :-1], axis=-1)
         if self.has_hi:
-            return given.hi - xp.cumsum(_gap(u)[..., ::-1], axis=-1)[..., ::-1]
-        first = given.lo[..., :1] + _gap(u[..., :1]) if self.has_lo else u[..., :1]
+            return spec.hi - xp.cumsum(_gap(u)[..., ::-1], axis=-1)[..., ::-1]
+        first = spec.lo[..., :1] + _gap(u[..., :1]) if self.has_lo else u[..., :1]
         return xp.cumsum(xp.concatenate([first, _gap(u[..., 1:])], axis=-1), axis=-1)
 
-    def unconstrain(self, values: np.ndarray, given: Given) -> np.ndarray:
-        gaps = self._log_gaps(values, given)
+    def unconstrain(self, values: np.ndarray, spec: Spec) -> np.ndarray:
+        gaps = self._log_gaps(values, spec)
         if self.has_lo:
             return gaps[:, :-1] - gaps[:, -1:] if self.has_hi else gaps[:, :-1]
         return gaps[:, 1:] if self.has_hi else np.hstack([values[:, :1], gaps[:, 1:-1]])
 
-    def log_margin(self, u: np.ndarray, given: Given) -> np.ndarray:
+    def log_margin(self, u: np.ndarray, spec: Spec) -> np.ndarray:
         if self.has_lo and self.has_hi:
             gaps = np.log(_shares(u, 1))
         else:
@@ -206,8 +206,8 @@ class Ordered(Coupled):
             gaps = np.pad(inner, [(0, 0), (int(not self.has_lo), int(not self.has_hi))])
         return gaps[:, :-1] + gaps[:, 1:]
 
-    def _log_gaps(self, values: np.ndarray, given: Given) -> np.ndarray:
-        return np.log(np.diff(values, prepend=given.lo[:, :1], append=given.hi[:, :1]))
+    def _log_gaps(self, values: np.ndarray, spec: Spec) -> np.ndarray:
+        return np.log(np.diff(values, prepend=spec.lo[:, :1], append=spec.hi[:, :1]))
 
 
 @dataclass(frozen=True)
@@ -228,14 +228,14 @@ class PositiveDefinite(Coupled):
     def limits(self) -> np.ndarray:
         return np.zeros(self.size, int)
 
-    def constrain(self, u: Any, given: Given) -> Any:
+    def constrain(self, u: Any, spec: Spec) -> Any:
         xp = u.__array_namespace__()
-        deviations, factor = self._factor(u, given)
+        deviations, factor = self._factor(u, spec)
         root = deviations[..., None] * factor
         matrix = (root[..., :, None, :] * root[..., None, :, :]).sum(-1).reshape(*u.shape[:-1], self.elements)
-        return xp.where(np.ravel(self.held), given.value, matrix)
+        return xp.where(np.ravel(self.held), spec.value, matrix)
 
-    def unconstrain(self, values: np.ndarray, given: Given) -> np.ndarray:
+    def unconstrain(self, values: np.ndarray, spec: Spec) -> np.ndarray:
         order = len(self.held)
         rest = values.reshape(-1, order, order).copy()
         logs, partial = np.log(rest.diagonal(0, 1, 2)), np.zeros_like(rest)
@@ -246,17 +246,17 @@ class PositiveDefinite(Coupled):
         free = ~np.array(self.held)
         return np.hstack([logs[:, free.diagonal()], np.arctanh(partial[:, np.tril(free, -1)])])
 
-    def log_margin(self, u: np.ndarray, given: Given) -> np.ndarray:
-        deviations, factor = self._factor(u, given)
+    def log_margin(self, u: np.ndarray, spec: Spec) -> np.ndarray:
+        deviations, factor = self._factor(u, spec)
         inverse = np.linalg.inv(np.nan_to_num(factor) + 1e-150 * np.eye(len(self.held)))
         conditional_variance = 2 * np.log(deviations) - np.log((inverse**2).sum(-2))
         return (conditional_variance[:, :, None] + conditional_variance[:, None, :]).reshape(len(u), -1)
 
-    def _factor(self, u: Any, given: Given) -> tuple[Any, Any]:
+    def _factor(self, u: Any, spec: Spec) -> tuple[Any, Any]:
         """The standard deviations, and the Cholesky factor of the correlation matrix."""
         xp, held = u.__array_namespace__(), np.array(self.held)
         order, below = len(held), np.tril(~held, -1)
-        value = given.value.reshape(*given.value.shape[:-1], order, order)
+        value = spec.value.reshape(*spec.value.shape[:-1], order, order)
         position = np.zeros(held.shape, int)
         position[below] = (~held.diagonal()).sum() + np.arange(below.sum())
         variances = xp.exp(u[..., np.maximum(np.cumsum(~held.diagonal()) - 1, 0)])

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mlejax.inference.hypotheses import differences, require_likelihood
+from mlejax.inference.hypotheses.pvalues import differences, require_likelihood
 from mlejax.results import tables
-from mlejax.results.state import State, differ_in_responses
+from mlejax.results.state import ResultState, differ_in_responses
 
 
 class Comparison(tables.Summarised):
@@ -20,7 +20,7 @@ class Comparison(tables.Summarised):
         best: The name with the least AIC, or None for a dataset on which the fits cannot be compared.
     """
 
-    def __init__(self, states: Mapping[str, State]) -> None:
+    def __init__(self, states: Mapping[str, ResultState]) -> None:
         self.names, records = list(states), [state.record for state in states.values()]
         self._state = state = next(iter(states.values()))
         usable = np.ones(len(state.record.nobs), bool)

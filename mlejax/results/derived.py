@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from mlejax import limits
-from mlejax.inference import resampling
-from mlejax.inference.delta import linearise, needs_the_model, propagate, with_labels
-from mlejax.inference.wald import derived_interval
-from mlejax.likelihood.quantities import trace_quantity
-from mlejax.results import plots, profiles, tables
+from mlejax.base import limits
+from mlejax.inference.covariance.delta import linearise, needs_the_model, propagate, with_labels
+from mlejax.inference.covariance.wald import derived_interval
+from mlejax.inference.resampling import bootstrap
+from mlejax.objective.quantities import trace_quantity
+from mlejax.results import plots, profile_results, tables
 from mlejax.results.resamples import Bootstrap
-from mlejax.results.state import State, quietly
+from mlejax.results.state import ResultState, quietly
 
 
 class Derived(tables.Summarised):
@@ -23,7 +23,7 @@ class Derived(tables.Summarised):
     identified though its parts are not.
     """
 
-    def __init__(self, state: State, function: Callable[[Any], Any]) -> None:
+    def __init__(self, state: ResultState, function: Callable[[Any], Any]) -> None:
         estimates = state.record.estimates
         self._state, self._quantity = state, trace_quantity(function, state.record.schema)
         fitted = state.with_data("derive on an unidentified fit") if needs_the_model(estimates).any() else None
@@ -74,12 +74,12 @@ class Derived(tables.Summarised):
         if method == "wald":
             return derived_interval(self._quantity, self._linearised, self._stderr, self._state.record, level)
         if method == "profile":
-            return profiles.quantity_limits(self._state, self._quantity, level)
+            return profile_results.quantity_limits(self._state, self._quantity, level)
         if method != "bootstrap":
             raise ValueError(f'method must be "wald", "profile" or "bootstrap", not {method!r}.')
         fitted = self._state.at_supremum("The bootstrap")
-        kind = resampling.default_kind(fitted)
-        replicates = Bootstrap.of(self._state, kind, resampling.bootstrap(fitted, 2000, kind, 0))
+        kind = bootstrap.default_kind(fitted)
+        replicates = Bootstrap.of(self._state, kind, bootstrap.bootstrap(fitted, 2000, kind, 0))
         return replicates._through(self._quantity)._limits(level, "percentile")
 
     def _columns(self, level: float) -> dict[str, Any]:

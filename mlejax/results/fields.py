@@ -6,12 +6,12 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from mlejax.inference.wald import wald_interval
-from mlejax.record import Record
-from mlejax.results.state import State
+from mlejax.base.wording import counted, listing
+from mlejax.fitting.record import Record
+from mlejax.inference.covariance.wald import wald_interval
+from mlejax.results.state import ResultState
 from mlejax.status import STATUS_OF, Ending, Verdict
 from mlejax.verdicts.messages import Account, describe
-from mlejax.wording import counted, listing
 
 STATUSES = np.array([STATUS_OF[ending] for ending in Ending], object)
 VERDICTS = np.array([verdict.name.lower().replace("near", "at") for verdict in Verdict], object)
@@ -23,9 +23,9 @@ _PENALTIES = {
 
 
 class Fields:
-    _state: State
+    _state: ResultState
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: ResultState) -> None:
         self.__setstate__({"_state": state})
 
     def __getstate__(self) -> dict[str, Any]:

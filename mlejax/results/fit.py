@@ -11,8 +11,8 @@ import numpy as np
 
 from mlejax.inference.ascent import ascent
 from mlejax.results import plots, tables
+from mlejax.results.after_fit import Result
 from mlejax.results.fields import STATUSES, VERDICTS, read_only
-from mlejax.results.result import Result
 from mlejax.results.state import quietly
 from mlejax.status import Status
 

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from mlejax.inference.percentiles import bca_interval, mean, percentile_interval, spread
-from mlejax.inference.resampling import Refits
-from mlejax.inference.wald import wald_interval
-from mlejax.likelihood.quantities import Quantity, trace_quantity
+from mlejax.fitting.record import on_the_support
+from mlejax.inference.covariance.wald import wald_interval
+from mlejax.inference.resampling.bootstrap import Refits
+from mlejax.inference.resampling.percentiles import bca_interval, mean, percentile_interval, spread
+from mlejax.objective.quantities import Quantity, trace_quantity
 from mlejax.parameters.schema import Schema
-from mlejax.record import on_the_support
 from mlejax.results import plots, tables
 from mlejax.results.fields import STATUSES
-from mlejax.results.state import State, quietly, warn
+from mlejax.results.state import ResultState, quietly, warn
 from mlejax.status import Ending
 
 
 class _Refitted(tables.Summarised):
-    _state: State
+    _state: ResultState
     _ending: np.ndarray
 
     @property
@@ -55,7 +55,7 @@ class Bootstrap(_Refitted):
     """`params` has the replicates on its leading axis, or on the second for a batch."""
 
     kind: str
-    _state: State
+    _state: ResultState
     _schema: Schema
     _estimate: np.ndarray
     _replicates: np.ndarray
@@ -63,7 +63,7 @@ class Bootstrap(_Refitted):
     _ending: np.ndarray
 
     @classmethod
-    def of(cls, state: State, kind: str, refits: Refits) -> "Bootstrap":
+    def of(cls, state: ResultState, kind: str, refits: Refits) -> "Bootstrap":
         result = cls(kind, state, state.record.schema, state.record.estimates.values, *refits)
         result._warn_of_failures()
         return result
@@ -165,7 +165,7 @@ class Calibration(_Refitted):
         without_interval: How many have none.
     """
 
-    def __init__(self, state: State, refits: Refits, level: float) -> None:
+    def __init__(self, state: ResultState, refits: Refits, level: float) -> None:
         self._state, self._ending, self.level = state, refits.ending, level
         truth, limits = state.record.estimates.values[:, None], state.record.limits[:, None]
         lower, upper = wald_interval(refits.values, refits.companion, limits[:, :, 0], limits[:, :, 1], level)

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mlejax.fitting.record import Record
 from mlejax.inference.fitted import Fitted
-from mlejax.record import Record
 from mlejax.status import FitWarning
 
 quietly = np.errstate(all="ignore")
 
 
-class State(NamedTuple):
+class ResultState(NamedTuple):
     """`fitted` is None for a result that was loaded or unpickled. `many` says that it is a batch.
 
     `keys` are the columns that label the datasets, if there are any. `saved_responses` stands in for `fitted`.
@@ -46,10 +46,10 @@ class State(NamedTuple):
             return columns[0].view()
         return np.fromiter(zip(*(column.tolist() for column in columns), strict=True), object)
 
-    def chosen(self, datasets: np.ndarray, many: bool) -> "State":
+    def chosen(self, datasets: np.ndarray, many: bool) -> "ResultState":
         keys = {name: column[datasets] for name, column in self.key_columns.items()} if many else None
         fitted, saved = (None if each is None else each[datasets] for each in (self.fitted, self.saved_responses))
-        return State(self.record.chosen(datasets), fitted, many, keys, saved)
+        return ResultState(self.record.chosen(datasets), fitted, many, keys, saved)
 
     def shown(self, by_dataset: np.ndarray) -> Any:
         """For one fit, without the axis over the datasets."""
@@ -72,10 +72,10 @@ class State(NamedTuple):
         return self.with_data(what)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return State, (self.record, None, self.many, self.keys, self.responses)
+        return ResultState, (self.record, None, self.many, self.keys, self.responses)
 
 
-def differ_in_responses(a: State, b: State) -> np.ndarray:
+def differ_in_responses(a: ResultState, b: ResultState) -> np.ndarray:
     first, second = a.responses, b.responses
     if len(first) != len(second):
         return np.zeros(len(first), bool)

@@ -18,8 +18,8 @@ import jax
 import numpy as np
 
 from mlejax.data.coding import Coding
+from mlejax.fitting.record import Estimates, Optima, Recipe, Record
 from mlejax.parameters.schema import Leaf, Schema
-from mlejax.record import Estimates, Optima, Recipe, Record
 from mlejax.status import Ending, Verdict
 
 FORMAT = 2

@@ -11,8 +11,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from mlejax.base.wording import counted
 from mlejax.status import STATUS_OF, Ending, Status
-from mlejax.wording import counted
 
 _MOST_ROWS = 200
 Keys = Mapping[str, np.ndarray]

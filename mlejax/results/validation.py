@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mlejax.penalties import Norm
+from mlejax.base.penalties import Norm
 from mlejax.results import plots, tables
 from mlejax.results.fit import Fit
 

@@ -8,20 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from mlejax.solvers.base import Evaluation, Outcome, Stop, first_that_holds, tolerance
+from mlejax.solvers.common import Evaluation, Outcome, Stop, first_that_holds, tolerance
 
 _PATIENCE = 1000
 _MOST_PRODUCTS = 200
 
 
-class Surface(NamedTuple):
+class Oracle(NamedTuple):
     """The objective: its value and score at a point, and its information there times a direction."""
 
     evaluate: Callable[[jax.Array], Evaluation]
     information_product: Callable[[jax.Array, jax.Array], jax.Array]
 
 
-class State(NamedTuple):
+class OptaxState(NamedTuple):
     trial: Any
     optimiser: Any
     previous: Any
@@ -38,10 +38,10 @@ class State(NamedTuple):
     undefined: Any
 
 
-def init(optimiser: Any, point: jax.Array, observations: jax.Array, max_steps: jax.Array) -> State:
+def init(optimiser: Any, point: jax.Array, observations: jax.Array, max_steps: jax.Array) -> OptaxState:
     zero = jnp.zeros((), int)
     value = jnp.full((), -np.inf, float)
-    state = State(
+    state = OptaxState(
         point,
         optimiser.init(point),
         point,
@@ -58,20 +58,20 @@ def init(optimiser: Any, point: jax.Array, observations: jax.Array, max_steps: j
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
 
 
-def outcome(state: State) -> Outcome:
+def outcome(state: OptaxState) -> Outcome:
     return Outcome.without_derivatives(state.point, state.value, state.steps, state.stop, state.undefined)
 
 
-def step(optimiser: Any, state: State, surface: Surface, tol: jax.Array) -> State:
+def step(optimiser: Any, state: OptaxState, oracle: Oracle, tol: jax.Array) -> OptaxState:
     running, trial = state.stop == Stop.RUNNING, state.trial
-    at = surface.evaluate(trial)
+    at = oracle.evaluate(trial)
     finite = jnp.isfinite(at.value + at.score.sum())
     limit = tolerance(tol, at.error)
 
     # The gain along the last step is a lower bound on the gain left, and costs nothing.
     move = trial - state.previous
     is_near = ~((at.score @ move) ** 2 > 4 * limit * jnp.abs((state.previous_score - at.score) @ move))
-    converged = _gain_left(surface, trial, at.score, limit, running & finite & is_near) <= limit
+    converged = _gain_left(oracle, trial, at.score, limit, running & finite & is_near) <= limit
     # An optimiser that has blown up overflows the test.
     converged &= at.value > state.value - 1
 
@@ -84,7 +84,7 @@ def step(optimiser: Any, state: State, surface: Surface, tol: jax.Array) -> Stat
 
     @loss.defjvp
     def loss_and_slope(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-        there = surface.evaluate(primals[0])
+        there = oracle.evaluate(primals[0])
         value, gradient = descent(there)
         return jnp.where(jnp.isnan(value), jnp.inf, value), gradient @ tangents[0]
 
@@ -114,7 +114,7 @@ def step(optimiser: Any, state: State, surface: Surface, tol: jax.Array) -> Stat
     return jax.tree.map(lambda new, old: jnp.where(running, new, old).astype(old.dtype), advanced, state)
 
 
-def _gain_left(surface: Surface, point: jax.Array, score: jax.Array, limit: jax.Array, wanted: jax.Array) -> jax.Array:
+def _gain_left(oracle: Oracle, point: jax.Array, score: jax.Array, limit: jax.Array, wanted: jax.Array) -> jax.Array:
     """score' inverse(information) score / 2, by conjugate gradients, or infinity where it is not wanted.
 
     Each iteration adds to the sum, so the first that takes it past `limit` can be the last.
@@ -127,7 +127,7 @@ def _gain_left(surface: Surface, point: jax.Array, score: jax.Array, limit: jax.
 
     def iterate(carry: Any) -> Any:
         count, gain, residual, direction = carry
-        product = surface.information_product(point, direction)
+        product = oracle.information_product(point, direction)
         size = residual @ residual
         length = size / (direction @ product)
         residual = residual - length * product

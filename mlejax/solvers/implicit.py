@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from mlejax.solvers import newton
-from mlejax.solvers.base import EPS, Evaluation, Stop
+from mlejax.solvers.common import EPS, Evaluation, Stop
 from mlejax.solvers.linalg import invert, times
 
 Separable = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
@@ -23,7 +23,7 @@ def argmax(
     settings = newton.Settings(np.float64(1e-10), np.True_, np.reshape(logarithmic, (-1, 1)), np.True_, np.False_)
 
     def solve(_: Any, point: jax.Array) -> jax.Array:
-        def advance(state: newton.State) -> newton.State:
+        def advance(state: newton.NewtonState) -> newton.NewtonState:
             return newton.step(state, evaluate(objective, state.trial, forward), settings)
 
         fresh = newton.init(np.zeros(point.shape), max_steps, floor=0.0)._replace(point=point, trial=point)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mlejax.solvers import bounds
-from mlejax.solvers.base import ACCURATE, Evaluation, Outcome, Stop, first_that_holds, resolution, tolerance
+from mlejax.solvers.common import ACCURATE, Evaluation, Outcome, Stop, first_that_holds, resolution, tolerance
 from mlejax.solvers.linalg import diagonal, dot, identity, times
 from mlejax.solvers.trust_region import propose
 
@@ -48,7 +48,7 @@ class Settings(NamedTuple):
     limits: Any = 0
 
 
-class State(NamedTuple):
+class NewtonState(NamedTuple):
     point: Any
     at: Evaluation
     covariance: Any
@@ -87,13 +87,13 @@ def init(
     relative: Any = False,
     floor: Any = DRIFT_FLOOR,
     max_error: Any = np.inf,
-) -> State:
+) -> NewtonState:
     size, lanes = point.shape
 
     def each(value: Any, *shape: int) -> np.ndarray:
         return np.full((*shape, lanes), value)
 
-    return State(
+    return NewtonState(
         point=point,
         at=Evaluation(each(-np.inf), each(0.0), each(0.0, size), each(0.0, size, size), each(0.0)),
         covariance=each(0.0, size, size),
@@ -119,13 +119,13 @@ def init(
     )
 
 
-def outcome(state: State) -> Outcome:
+def outcome(state: NewtonState) -> Outcome:
     fields = Outcome(state.point, state.at, *(getattr(state, name) for name in _OUTCOME))
     result: Outcome = jax.tree.map(lambda field: np.array(field.T, order="C"), fields)
     return result
 
 
-def step(state: State, new: Evaluation, settings: Settings) -> State:
+def step(state: NewtonState, new: Evaluation, settings: Settings) -> NewtonState:
     first, running, limits = state.steps < 0, state.stop == Stop.RUNNING, settings.limits
     was_landed, is_landed = bounds.is_landed(state.point, limits), bounds.is_landed(state.trial, limits)
     landing, rescaled = is_landed & ~was_landed, is_landed != was_landed
@@ -137,17 +137,17 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     new = new._replace(error=jnp.maximum(new.error, jnp.where(jnp.isfinite(last_digits), last_digits, 0.0)))
     ratio = jnp.where(finite, _gain_ratio(state, new, rescaled.any(0), landing.any(0)), -jnp.inf)
     accepted = running & finite & (first | (ratio > 1e-3))
-    point, whole = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), (state.trial, new), (state.point, state.at))
+    point, unmasked = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), (state.trial, new), (state.point, state.at))
 
     # Where the density or its score is not finite on a bound, the logarithm stays.
     edges = state.bounds._replace(
         ceiling=jnp.where(landing & ~finite, -jnp.inf, state.bounds.ceiling), blocked=state.bounds.blocked & ~accepted
     )
-    landed, own_curvature = bounds.is_landed(point, limits), diagonal(whole.information)
-    tol = tolerance(settings.tol, whole.error)
-    active, leaving = bounds.is_active(point, whole.score, own_curvature, edges, limits, tol)
+    landed, own_curvature = bounds.is_landed(point, limits), diagonal(unmasked.information)
+    tol = tolerance(settings.tol, unmasked.error)
+    active, leaving = bounds.is_active(point, unmasked.score, own_curvature, edges, limits, tol)
     moving = state.free & ~active
-    at = _restricted(whole, moving)
+    at = _restricted(unmasked, moving)
 
     curvature = jnp.abs(diagonal(at.information))
     memory = jnp.where(rescaled & accepted | landed, 0.0, state.scale)
@@ -213,7 +213,7 @@ def step(state: State, new: Evaluation, settings: Settings) -> State:
     )
     advanced = state._replace(
         point=point,
-        at=whole,
+        at=unmasked,
         covariance=covariance,
         trial=trial,
         predicted=predicted,
@@ -245,7 +245,7 @@ def _restricted(new: Evaluation, free: jax.Array) -> Evaluation:
     return new._replace(score=jnp.where(free, new.score, 0.0), information=information)
 
 
-def _gain_ratio(state: State, new: Evaluation, rescaled: jax.Array, landing: jax.Array) -> jax.Array:
+def _gain_ratio(state: NewtonState, new: Evaluation, rescaled: jax.Array, landing: jax.Array) -> jax.Array:
     """The actual gain over the predicted one."""
     old, move = state.at, state.trial - state.point
     by_value = new.value - old.value
@@ -266,7 +266,7 @@ def _gain_ratio(state: State, new: Evaluation, rescaled: jax.Array, landing: jax
 
 
 def _scale(
-    state: State, point: jax.Array, curvature: jax.Array, memory: jax.Array, accepted: jax.Array, logarithmic: Any
+    state: NewtonState, point: jax.Array, curvature: jax.Array, memory: jax.Array, accepted: jax.Array, logarithmic: Any
 ) -> jax.Array:
     """The reciprocal of each coordinate's natural unit: a slowly fading maximum of its root curvature."""
     by_size = 1 / jnp.where(logarithmic | (point == 0), 1.0, jnp.abs(point))
@@ -275,7 +275,7 @@ def _scale(
     return jnp.where(state.relative, jnp.minimum(by_size, jnp.where(memory > 0, 2 * memory, jnp.inf)), by_curvature)
 
 
-def _radius(state: State, ratio: jax.Array, scaled_score: jax.Array) -> jax.Array:
+def _radius(state: NewtonState, ratio: jax.Array, scaled_score: jax.Array) -> jax.Array:
     initial = jnp.where(state.relative, 0.5, jnp.maximum(jnp.sqrt(dot(scaled_score, scaled_score)), 1.0))
     shrunk = state.length * jnp.where(ratio > -1, 0.5, jnp.where(ratio > -100, 0.25, 0.1))
     grown = jnp.where(ratio > 0.75, jnp.maximum(state.radius, _GROWTH * state.length), state.radius)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from mlejax.special.rules import horner
+from mlejax.special.derivative_rules import horner
 
 _LARGE = 100.0
 """JAX's second derivative is a difference that has lost four digits by here, and the series below has all of them."""

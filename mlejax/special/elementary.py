@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from mlejax.special.rules import horner, magnitude, patched, with_partials
+from mlejax.special.derivative_rules import horner, magnitude, patched, with_partials
 
 _SMALLEST_NORMAL = float(np.finfo(np.float64).tiny)
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))

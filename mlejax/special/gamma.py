@@ -13,8 +13,8 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from mlejax.special.derivative_rules import Function, horner, patched, with_partials
 from mlejax.special.elementary import log_of_any, unchecked_log
-from mlejax.special.rules import Function, horner, patched, with_partials
 
 _TINY = 1e-150
 _BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510]

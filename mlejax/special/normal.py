@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mlejax.special.derivative_rules import horner, magnitude, patched, with_partials
 from mlejax.special.elementary import unchecked_log
-from mlejax.special.rules import horner, magnitude, patched, with_partials
 
 _CENTRE = 5.0
 

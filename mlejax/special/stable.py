@@ -5,8 +5,8 @@ import math
 import jax
 import jax.numpy as jnp
 
+from mlejax.special.derivative_rules import with_partials
 from mlejax.special.elementary import sigmoid, unvectorised_logaddexp
-from mlejax.special.rules import with_partials
 
 __all__ = [
     "log1mexp",

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlejax import trees
+from mlejax.base import trees
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.transforms import ON_BOUND
-from mlejax.solvers.base import ACCURATE, Outcome, Stop
 from mlejax.solvers.bounds import is_landed
+from mlejax.solvers.common import ACCURATE, Outcome, Stop
 from mlejax.verdicts import rules
 from mlejax.verdicts.findings import Runs
+from mlejax.verdicts.log_scale import LogScale
 from mlejax.verdicts.rules import Course, Side
-from mlejax.verdicts.stretch import Stretch
-from mlejax.verdicts.walks import ON_ITS_WAY, Spot, Walk, follows, motion, spot, walk
+from mlejax.verdicts.walks import ON_ITS_WAY, ProfilePoint, Walk, follows, motion, on_profile, walk
 
 _MOST_WALKS = 6
 """With more held coordinates than this, those of a kind are walked together."""
@@ -64,20 +64,20 @@ class Examination(NamedTuple):
     def held(self) -> np.ndarray:
         return self.course != Course.FREE
 
-    def stretch(self, layout: Layout) -> Stretch:
+    def log_scale(self, layout: Layout) -> LogScale:
         curvature = np.fmax(np.abs(self.solved.at.information.diagonal(0, 1, 2)), self.first_curvature)
-        return Stretch.at(layout, self.solved.point, curvature, self.starts)
+        return LogScale.at(layout, self.solved.point, curvature, self.starts)
 
 
-def judge_next(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
+def judge_next(runs: Runs, state: Examination, log_scale: LogScale) -> np.ndarray:
     """Walk the next pending coordinate of each run. Gives the runs that must be solved again."""
     layout, base, held = runs.layout, state.solved, state.held
-    direction = _next_direction(runs, state, stretch)
-    forward = walk(runs, base, held, direction, stretch, state.heading)
+    direction = _next_direction(runs, state, log_scale)
+    forward = walk(runs, base, held, direction, log_scale, state.heading)
     backward = trees.take(forward, np.arange(len(held)))
     together = (direction != 0).sum(1) > 1
     if (both := ~forward.rose & (forward.side != Side.WALL) | together & (forward.side == Side.OPEN)).any():
-        args = trees.take((base, held, -direction, stretch, state.heading), both)
+        args = trees.take((base, held, -direction, log_scale, state.heading), both)
         trees.put(backward, both, walk(runs[both], *args))
         state.steps[both] += backward.steps[both]
     state.steps[:] += forward.steps
@@ -87,7 +87,7 @@ def judge_next(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
         np.where(each.curable & (each.side == Side.GRADUAL), Side.ABRUPT, each.side) for each in (forward, backward)
     )
     rose, was_level = forward.rose | backward.rose, forward.was_level | backward.was_level
-    own_curvature = np.abs(base.at.information.diagonal(0, 1, 2) * direction) * stretch.unit(base.point) ** 2
+    own_curvature = np.abs(base.at.information.diagonal(0, 1, 2) * direction) * log_scale.unit(base.point) ** 2
     beside_a_limit = (state.course == Course.LIMIT).any(1)
     was_level = (was_level | beside_a_limit) & (own_curvature.sum(1) < rules.MOST_ERROR_AT_A_LIMIT)
     course = rules.course(ahead_ends, behind_ends, rose, forward.curable | backward.curable)
@@ -102,7 +102,7 @@ def judge_next(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
         direction[partly] *= involved[partly]
         onward = np.where(turned[:, None], -direction, direction)
         for each in (ahead.inner, ahead.outer):
-            each.tangent[partly] = spot(each.solved, stretch, onward)[0].tangent[partly]
+            each.tangent[partly] = on_profile(each.solved, log_scale, onward)[0].tangent[partly]
         in_vain = together & ~state.apart & (course != Course.LIMIT)
         course[in_vain & (course != Course.FREE)], walked = Course.PENDING, direction != 0
         state.apart[in_vain] = True
@@ -129,7 +129,7 @@ def judge_next(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
     state.releases[afresh] += 1
     trees.put(base, rose, trees.take(best, rose))
     # A steep approach is level while its parameter is still of an ordinary size, which would belie the verdict.
-    travelled = np.abs(walked * (stretch.position(base.point) - stretch.position(stretch.start))).max(1)
+    travelled = np.abs(walked * (log_scale.position(base.point) - log_scale.position(log_scale.start))).max(1)
     further = ahead.inner.solved
     early = (course == Course.LIMIT) & ~rose & (travelled < ON_ITS_WAY) & (further.stop == Stop.CERTIFIED)
     early &= rules.is_accurate(further.at.error, further.at.magnitude)
@@ -162,12 +162,12 @@ def _reach_bound(runs: Runs, solved: Outcome, held: np.ndarray, heading: np.ndar
     return solved
 
 
-def _next_direction(runs: Runs, state: Examination, stretch: Stretch) -> np.ndarray:
+def _next_direction(runs: Runs, state: Examination, log_scale: LogScale) -> np.ndarray:
     """A supremum that a finite bound gives needs no infinite parameter, so what heads for a bound goes first."""
     layout, solved, pending = runs.layout, state.solved, state.course == Course.PENDING
-    slopes, position = spot(solved, stretch, 0 * state.heading)[0].slopes, stretch.position(solved.point)
+    slopes, position = on_profile(solved, log_scale, 0 * state.heading)[0].slopes, log_scale.position(solved.point)
     rising = np.abs(slopes) > rules.level(runs.tol, solved.at.error)[:, None]
-    direction = np.where(np.where(rising, slopes, position - stretch.position(stretch.start)) >= 0, 1, -1)
+    direction = np.where(np.where(rising, slopes, position - log_scale.position(log_scale.start)) >= 0, 1, -1)
     to_bound = (layout.limits == 2) | (layout.limits == 1) & (direction < 0)
     priority = np.where(pending, 1 + 2 * rising + to_bound, 0)
     together = (pending.sum(1) > _MOST_WALKS)[:, None] & (priority == priority.max(1, keepdims=True))
@@ -175,7 +175,7 @@ def _next_direction(runs: Runs, state: Examination, stretch: Stretch) -> np.ndar
     # Separated classes have a cone of directions that lead to the supremum. It need hold no axis, but holds the ray.
     ray = pending & ~layout.logarithmic & (solved.point != state.starts)
     ray &= np.abs(position) > 0.5
-    grown = pending & (layout.limits == 1) & (position > stretch.start + 1)
+    grown = pending & (layout.limits == 1) & (position > log_scale.start + 1)
     ray |= grown
     on_a_ray = (ray.sum(1) > 1) & ~state.apart & ~(pending & rising & to_bound).any(1)
     return np.where(on_a_ray[:, None], ray * np.where(grown | (solved.point > 0), 1, -1), direction)
@@ -185,28 +185,28 @@ def _mark(
     runs: Runs, marks: Marks, course: np.ndarray, ahead: Walk, followers: np.ndarray, was_level: np.ndarray
 ) -> None:
     """Name the elements that go with a walked coordinate, from how they move at the last two points of its walk."""
-    layout, given, outer = runs.layout, runs.given, ahead.outer
+    layout, spec, outer = runs.layout, runs.spec, ahead.outer
     (early_rates, early_errors), (rates, errors) = motion(runs, ahead.inner), motion(runs, outer)
     point, moves = outer.solved.point, follows(runs, outer)
     # What tends to a value short of its limit slows down on the way.
     closing = _closing(runs, outer)
     to_bound = (moves | (errors == 0)) & (closing > _LEAST_CLOSING) & ~(closing < _closing(runs, ahead.inner) / 2)
-    has_room = np.isinf(np.where(rates > 0, given[:, 2], given[:, 1]))
+    has_room = np.isinf(np.where(rates > 0, spec[:, 2], spec[:, 1]))
     to_infinity = moves & has_room & (rates * early_rates >= early_rates**2 / 2) & ~to_bound
     is_limit, is_flat = (course == Course.LIMIT)[:, None], (course == Course.FLAT)[:, None]
     stays = is_limit & ~to_bound & ~to_infinity
     marks.to_bound[:] |= is_limit & to_bound
     marks.to_infinity[:] |= is_limit & to_infinity
     marks.pinned[:] |= stays & (np.abs(errors - early_errors) > 0.2 * early_errors)
-    is_loose = errors > np.abs(layout.constrain(point, given))
+    is_loose = errors > np.abs(layout.constrain(point, spec))
     marks.flat[:] |= is_flat & followers | stays & (errors > 2 * early_errors) & (early_errors > 0) & is_loose
     marks.level[:] |= ((course == Course.MAXIMUM) & was_level)[:, None] & followers
     first = is_flat[:, 0] & ~marks.ridge.any(1)
     marks.ridge[first] = np.where(followers, motion(runs, ahead.best)[0], 0.0)[first]
 
 
-def _closing(runs: Runs, at: Spot) -> np.ndarray:
+def _closing(runs: Runs, at: ProfilePoint) -> np.ndarray:
     """By how much the logarithm of each element's distance from its limit falls, in a unit of the walk."""
     layout, point = runs.layout, at.solved.point
     step = 1e-3 / np.maximum(np.abs(at.tangent * layout.logarithmic).max(1, keepdims=True), 1.0)
-    return (layout.log_margin(point, runs.given) - layout.log_margin(point + step * at.tangent, runs.given)) / step
+    return (layout.log_margin(point, runs.spec) - layout.log_margin(point + step * at.tangent, runs.spec)) / step

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlejax import trees
-from mlejax.solvers.base import EPS, Evaluation
+from mlejax.base import trees
+from mlejax.solvers.common import EPS, Evaluation
 from mlejax.verdicts.findings import Runs, evaluate_around
 
 _WEAK = 1e-9

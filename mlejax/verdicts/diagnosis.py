@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mlejax import trees
-from mlejax.solvers.base import Outcome, Stop
+from mlejax.base import trees
 from mlejax.solvers.bounds import is_landed
+from mlejax.solvers.common import Outcome, Stop
 from mlejax.status import Ending
 from mlejax.verdicts import rules
 from mlejax.verdicts.edges import is_at_an_edge, judge_edges

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mlejax import trees
-from mlejax.solvers.base import Outcome, Stop
+from mlejax.base import trees
 from mlejax.solvers.bounds import is_landed
+from mlejax.solvers.common import Outcome, Stop
 from mlejax.status import Ending, Verdict
 from mlejax.verdicts.findings import Findings, Runs, elements_moved_by, evaluate_around, judged
 

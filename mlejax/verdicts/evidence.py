@@ -7,7 +7,7 @@ Distances are measured by *stretch*: one unit is a factor of e in a logarithm, a
 
 from typing import Any, NamedTuple
 
-from mlejax.solvers.base import EPS
+from mlejax.solvers.common import EPS
 
 _SIGNIFICANT = 1e-6
 """A bound holds a parameter if the likelihood would fall by this much over the parameter's own scale."""
@@ -19,7 +19,7 @@ _UNCOUPLED = 0.01
 """Parameters whose squared correlation is below this have their troubles apart, and can be held at once."""
 
 
-class Profile(NamedTuple):
+class LocalProfile(NamedTuple):
     """For each coordinate that is held, its profile likelihood to second order.
 
     Column j of `tangents` is how all the coordinates follow a move in j.
@@ -36,15 +36,15 @@ def conditional(covariance: Any, solved_for: Any) -> Any:
     return xp.where(solved_for[..., :, None] & solved_for[..., None, :], covariance, 0.0)
 
 
-def profile(score: Any, information: Any, covariance: Any) -> Profile:
+def profile(score: Any, information: Any, covariance: Any) -> LocalProfile:
     """`covariance` is `conditional`. What the other coordinates have left to gain is taken out of the slopes."""
     xp = score.__array_namespace__()
     score, information = (xp.where(xp.isfinite(array), array, 0.0) for array in (score, information))
     tangents = xp.eye(score.shape[-1]) - covariance @ information
-    return Profile((score[..., :, None] * tangents).sum(-2), (information * tangents).sum(-2), tangents)
+    return LocalProfile((score[..., :, None] * tangents).sum(-2), (information * tangents).sum(-2), tangents)
 
 
-def presses_on_its_bound(point: Any, at: Profile, own_curvature: Any, unit: Any) -> Any:
+def presses_on_its_bound(point: Any, at: LocalProfile, own_curvature: Any, unit: Any) -> Any:
     """For coordinates on a bound. Where the likelihood is even about the bound, only the curvature holds them there."""
     xp = point.__array_namespace__()
     fall = xp.sign(point) * at.slope * unit
@@ -52,24 +52,24 @@ def presses_on_its_bound(point: Any, at: Profile, own_curvature: Any, unit: Any)
     return (fall > _SIGNIFICANT) | bends & (fall > -_SIGNIFICANT)
 
 
-def looseness(information: Any, free: Any, stretch: Any) -> tuple[Any, Any]:
+def looseness(information: Any, free: Any, log_scale: Any) -> tuple[Any, Any]:
     """A measure that is above 1 for a free coordinate that is hardly determined, and which pairs are coupled."""
     xp, size = information.__array_namespace__(), information.shape[-1]
     identity, information = xp.eye(size), xp.where(xp.isfinite(information), information, 0.0)
     # Scaled to a unit diagonal, but for the coordinates that have next to no information at all.
-    scale = xp.maximum(xp.sqrt(abs(_diagonal(information))), 1e-12 / stretch)
+    scale = xp.maximum(xp.sqrt(abs(_diagonal(information))), 1e-12 / log_scale)
     scaled = information / scale[..., :, None] / scale[..., None, :]
     scaled = xp.where(free[..., :, None] & free[..., None, :], xp.clip(scaled, -1e6, 1e6), identity)
     sizes, vectors = xp.linalg.eigh(scaled)
     inverse = (vectors / xp.maximum(abs(sizes), size * EPS)[..., None, :]) @ vectors.mT
     inflation = _diagonal(inverse)
     coupled = inverse**2 > _UNCOUPLED * inflation[..., :, None] * inflation[..., None, :]
-    return xp.where(free, inflation * (1 / (_LOOSE * scale * stretch) ** 2 + 1 / _COLLINEAR), 0.0), coupled
+    return xp.where(free, inflation * (1 / (_LOOSE * scale * log_scale) ** 2 + 1 / _COLLINEAR), 0.0), coupled
 
 
-def loosest(information: Any, free: Any, stretch: Any) -> Any:
+def loosest(information: Any, free: Any, log_scale: Any) -> Any:
     """The free coordinate that is least determined, and any others that are loose and not coupled to a looser one."""
-    xp, (measure, coupled) = information.__array_namespace__(), looseness(information, free, stretch)
+    xp, (measure, coupled) = information.__array_namespace__(), looseness(information, free, log_scale)
     rank = xp.argsort(xp.argsort(-measure, axis=-1), axis=-1)
     follows = (coupled & (rank[..., None, :] < rank[..., :, None])).any(-1)
     return free & ((rank == 0) | (measure > 1) & ~follows)

@@ -7,17 +7,17 @@ its plateau, gives the other parameters the estimates and the errors of the limi
 
 import numpy as np
 
-from mlejax import trees
-from mlejax.solvers.base import ACCURATE, Outcome, Stop
+from mlejax.base import trees
 from mlejax.solvers.bounds import is_landed
+from mlejax.solvers.common import ACCURATE, Outcome, Stop
 from mlejax.status import Ending
 from mlejax.verdicts import evidence, rules
 from mlejax.verdicts.courses import INSIDE, Examination, Marks, judge_next
 from mlejax.verdicts.findings import Findings, Runs, as_solved, elements_moved_by, judged, on_their_limits
+from mlejax.verdicts.log_scale import LogScale
 from mlejax.verdicts.polishing import polish
 from mlejax.verdicts.rules import Course
 from mlejax.verdicts.spikes import ENORMOUS, explosions, step_back
-from mlejax.verdicts.stretch import Stretch
 
 _MOST_RELEASES = 8
 _ADRIFT = 300.0
@@ -67,10 +67,10 @@ def slack_bounds(runs: Runs, outcome: Outcome, starts: np.ndarray) -> np.ndarray
 def _advance(runs: Runs, state: Examination, max_steps: int) -> np.ndarray:
     """Hold more coordinates where the rest are not regular, and otherwise walk one. Gives the runs that are done."""
     layout, solved = runs.layout, state.solved
-    stretch = state.stretch(layout)
-    unit = stretch.unit(solved.point)
+    log_scale = state.log_scale(layout)
+    unit = log_scale.unit(solved.point)
     if (fresh := ~state.held.any(1) | (state.course == Course.WALL).any(1)).any():
-        state.explodes[fresh] = explosions(runs[fresh], *trees.take((solved, stretch), fresh))
+        state.explodes[fresh] = explosions(runs[fresh], *trees.take((solved, log_scale), fresh))
     free = ~state.held & ~is_landed(solved.point, layout.limits)
     over = state.explodes.any(1) | (state.course == Course.WALL).any(1) | (solved.stop == Stop.NOT_FINITE)
     over |= state.releases > _MOST_RELEASES
@@ -89,7 +89,7 @@ def _advance(runs: Runs, state: Examination, max_steps: int) -> np.ndarray:
     changed = (hold | slack).any(1)
     if (walking := ~over & ~changed & (state.course == Course.PENDING).any(1)).any():
         part = trees.take(state, walking)
-        changed[walking] = judge_next(runs[walking], part, trees.take(stretch, walking))
+        changed[walking] = judge_next(runs[walking], part, trees.take(log_scale, walking))
         trees.put(state, walking, part)
     if changed.any():
         again = runs[changed].climb(solved.point[changed], max_steps, free=~state.held[changed], floor=0.0)
@@ -109,7 +109,7 @@ def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
     has_limit = (state.course == Course.LIMIT).any(1)
     weak = (state.course == Course.MAXIMUM) | (state.course == Course.PENDING)
     if (doubtful := (weak.any(1) | ~stationary) & ~exploded & ~walled & (solved.stop != Stop.NOT_FINITE)).any():
-        args = trees.take((solved, free | weak, weak, state.stretch(runs.layout)), doubtful)
+        args = trees.take((solved, free | weak, weak, state.log_scale(runs.layout)), doubtful)
         polished, flats = polish(runs[doubtful], *args, max_steps)
         state.steps[doubtful] += polished.steps
         # What is level to the last digit, and shows no curvature that can be trusted, is flat.
@@ -124,9 +124,9 @@ def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
         degenerate = (((flats != 0) | flat[:, None]) & marks.peaked[doubtful]).any(1) & (weak.sum(1) == 1)[doubtful]
         stationary[doubtful] = (flat | (polished.stop == Stop.CERTIFIED)) & ~degenerate
 
-    stretch = state.stretch(runs.layout)
-    stationary &= has_limit | _is_resolved(runs, solved, stretch)
-    variances = _variances(solved, stretch)
+    log_scale = state.log_scale(runs.layout)
+    stationary &= has_limit | _is_resolved(runs, solved, log_scale)
+    variances = _variances(solved, log_scale)
     walled |= ~stationary & ~exploded & ~rules.is_accurate(solved.at.error, solved.at.magnitude)
     if (endless := exploded | walled).any():
         held = (state.held | state.explodes)[endless]
@@ -157,24 +157,24 @@ def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
     return found
 
 
-def _variances(solved: Outcome, stretch: Stretch) -> np.ndarray:
-    return np.asarray(solved.solved_for * solved.covariance.diagonal(0, 1, 2) / stretch.unit(solved.point) ** 2)
+def _variances(solved: Outcome, log_scale: LogScale) -> np.ndarray:
+    return np.asarray(solved.solved_for * solved.covariance.diagonal(0, 1, 2) / log_scale.unit(solved.point) ** 2)
 
 
-def _is_resolved(runs: Runs, solved: Outcome, stretch: Stretch) -> np.ndarray:
+def _is_resolved(runs: Runs, solved: Outcome, log_scale: LogScale) -> np.ndarray:
     """A curvature that a difference too small to count could make, or undo, certifies nothing."""
-    return np.asarray(~(_variances(solved, stretch).max(1) * rules.level(runs.tol, solved.at.error) > _RESOLVED))
+    return np.asarray(~(_variances(solved, log_scale).max(1) * rules.level(runs.tol, solved.at.error) > _RESOLVED))
 
 
 def _can_snap(runs: Runs, solved: Outcome, to_bound: np.ndarray) -> np.ndarray:
     """Whether the elements that tend to their limits can be put on them: how fast each gets there must not count."""
     result = np.zeros(len(to_bound), bool)
     if (some := to_bound.any(1)).any():
-        layout, given, point = runs.layout, runs.given[some], solved.point[some]
-        values = layout.constrain(point, given)
-        limits = layout.snap(values, given, to_bound[some])
+        layout, spec, point = runs.layout, runs.spec[some], solved.point[some]
+        values = layout.constrain(point, spec)
+        limits = layout.snap(values, spec, to_bound[some])
         shares = 0.1 ** (2 + np.cumsum(to_bound[some], axis=1) % 3)
-        closer = layout.unconstrain(limits + (values - limits) * shares, given)
+        closer = layout.unconstrain(limits + (values - limits) * shares, spec)
         value, error = runs[some].bounded_values(np.where(np.isfinite(closer), closer, point))
         result[some] = np.abs(value - solved.value[some]) + error < 2 * (ACCURATE + solved.at.error[some])
     return result

@@ -6,8 +6,8 @@ import numpy as np
 
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.transforms import ON_BOUND
-from mlejax.solvers.base import Evaluation, Outcome, Stop
 from mlejax.solvers.bounds import is_landed
+from mlejax.solvers.common import Evaluation, Outcome, Stop
 from mlejax.status import Ending, Verdict
 from mlejax.verdicts import evidence, rules
 
@@ -20,7 +20,7 @@ class Runs(Protocol):
     @property
     def layout(self) -> Layout: ...
     @property
-    def given(self) -> np.ndarray: ...
+    def spec(self) -> np.ndarray: ...
     @property
     def lengths(self) -> np.ndarray: ...
     @property
@@ -69,7 +69,7 @@ def as_solved(runs: Runs, outcome: Outcome) -> Findings:
     if covariance.shape[1] == runs.layout.size:
         if not outcome.solved_for.all():
             covariance = evidence.conditional(covariance, outcome.solved_for)
-        covariance = runs.layout.covariance(outcome.point, runs.given, covariance)
+        covariance = runs.layout.covariance(outcome.point, runs.spec, covariance)
     return Findings(
         point=outcome.point.copy(),
         value=outcome.value.copy(),
@@ -127,7 +127,7 @@ def values_around(runs: Runs, trials: np.ndarray) -> np.ndarray:
 def jacobian(runs: Runs, points: np.ndarray) -> np.ndarray:
     """The derivative of each element with respect to each coordinate."""
     size = points.shape[1]
-    return runs.layout.push(points, runs.given, np.broadcast_to(np.eye(size), (len(points), size, size)))
+    return runs.layout.push(points, runs.spec, np.broadcast_to(np.eye(size), (len(points), size, size)))
 
 
 def elements_moved_by(runs: Runs, points: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
@@ -140,5 +140,5 @@ def elements_moved_by(runs: Runs, points: np.ndarray, coordinates: np.ndarray) -
 def on_their_limits(runs: Runs, points: np.ndarray) -> np.ndarray:
     """The elements that are exactly on a limit."""
     # No float is this close to a limit without being on it.
-    touches = runs.layout.log_margin(points, runs.given) < -0.8 * ON_BOUND
+    touches = runs.layout.log_margin(points, runs.spec) < -0.8 * ON_BOUND
     return touches & is_landed(points, runs.layout.limits).any(1, keepdims=True) & ~runs.layout.fixed

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlejax.base.wording import counted, listing
 from mlejax.status import Ending, Verdict
-from mlejax.wording import counted, listing
 
 _OPENINGS = {
     Ending.MAXIMUM: "Converged in {steps}{among}: the score is zero and the information is positive definite.",

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from mlejax import trees
-from mlejax.solvers.base import Outcome, Stop, resolution, tolerance
+from mlejax.base import trees
 from mlejax.solvers.bounds import is_landed
+from mlejax.solvers.common import Outcome, Stop, resolution, tolerance
 from mlejax.verdicts import evidence
 from mlejax.verdicts.curvature import Curvature, analyse, bends_the_score
 from mlejax.verdicts.findings import Runs, jacobian
-from mlejax.verdicts.stretch import Stretch
-from mlejax.verdicts.walks import spot, stride
+from mlejax.verdicts.log_scale import LogScale
+from mlejax.verdicts.walks import on_profile, step_along
 
 _RIGHT_CURVATURE = 0.02
 """The share by which a curvature may be off, for a standard error that is right to 1%."""
@@ -24,14 +24,14 @@ _ROTATIONS = 6
 
 
 def polish(
-    runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, stretch: Stretch, max_steps: int
+    runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, log_scale: LogScale, max_steps: int
 ) -> tuple[Outcome, np.ndarray]:
     """`solved` has the `weak` coordinates held. Also gives how the elements move in any flat direction."""
     flats = np.zeros((len(free), runs.layout.schema.elements))
-    solved.steps[:] = _climb_the_profile(runs, solved, free & ~weak, weak, stretch)
+    solved.steps[:] = _climb_the_profile(runs, solved, free & ~weak, weak, log_scale)
     if (lone := (weak.sum(1) == 1) & (solved.stop == Stop.CERTIFIED)).any():
         part = trees.take(solved, lone)
-        released = _release(runs[lone], part, *trees.take((free, weak, stretch), lone))
+        released = _release(runs[lone], part, *trees.take((free, weak, log_scale), lone))
         trees.put(solved, lone, part)
         lone[lone] = released
     if (rest := ~lone).any():
@@ -39,17 +39,19 @@ def polish(
     return solved, flats
 
 
-def _release(runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, stretch: Stretch) -> np.ndarray:
+def _release(runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, log_scale: LogScale) -> np.ndarray:
     """Give the weak coordinate its variance, where the profile's slope on either side bears out its curvature."""
     axis = 1 * weak
-    at, curvature = spot(solved, stretch, axis)
+    at, curvature = on_profile(solved, log_scale, axis)
     length, fall = np.where(curvature > 4, 0.1 / np.sqrt(curvature), 0.05), 0.0
     for direction in (axis, -axis):
-        there = stride(runs, spot(solved, stretch, direction)[0], direction, length, stretch, weak | ~free)
-        fall -= spot(there, stretch, direction)[0].slope
+        there = step_along(
+            runs, on_profile(solved, log_scale, direction)[0], direction, length, log_scale, weak | ~free
+        )
+        fall -= on_profile(there, log_scale, direction)[0].slope
     right = (np.abs(fall / (2 * length * curvature) - 1) < _RIGHT_CURVATURE) & (np.abs(at.slope) < 1e-3 * curvature)
     right &= at.slope**2 / curvature < 4 * tolerance(runs.tol, solved.at.error)
-    right &= (solved.at.information.diagonal(0, 1, 2) * axis * stretch.unit(solved.point) ** 2).sum(
+    right &= (solved.at.information.diagonal(0, 1, 2) * axis * log_scale.unit(solved.point) ** 2).sum(
         1
     ) < _MOST_CANCELLED * curvature
     along = at.tangent[:, :, None] * at.tangent[:, None, :] / curvature[:, None, None]
@@ -98,7 +100,9 @@ def _climb_all(runs: Runs, solved: Outcome, free: np.ndarray, max_steps: int) ->
     return solved, flats
 
 
-def _climb_the_profile(runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, stretch: Stretch) -> np.ndarray:
+def _climb_the_profile(
+    runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, log_scale: LogScale
+) -> np.ndarray:
     """Newton's method on the profile of a lone weak coordinate, which is free of any bend. Gives the steps."""
     steps, going = np.zeros(len(free), int), np.flatnonzero((weak.sum(1) == 1) & (solved.stop == Stop.CERTIFIED))
     for _ in range(_PROFILE_STEPS):
@@ -113,17 +117,17 @@ def _climb_the_profile(runs: Runs, solved: Outcome, free: np.ndarray, weak: np.n
         point = here.point + np.where(is_landed(here.point, runs.layout.limits), 0.0, last[:, :, 0])
         here = here._replace(point=point, at=some.evaluate(point)._replace(error=here.at.error))
         trees.put(solved, going, here)
-        scale = trees.take(stretch, going)
-        at, curvature = spot(here, scale, axis)
+        scale = trees.take(log_scale, going)
+        at, curvature = on_profile(here, scale, axis)
         direction = axis * np.where(at.slope > 0, 1, -1)[:, None]
         length = np.where(curvature > 0, np.minimum(np.abs(at.slope) / curvature, 1.0), 0.0)
         if not (far := length > np.minimum(1e-4, np.sqrt(runs.tol / curvature))).any():
             break
         going, args = (
             going[far],
-            trees.take((spot(here, scale, direction)[0], direction, length, scale, ~free[going]), far),
+            trees.take((on_profile(here, scale, direction)[0], direction, length, scale, ~free[going]), far),
         )
-        there = stride(runs[going], *args)
+        there = step_along(runs[going], *args)
         steps[going] += np.maximum(there.steps, 0)
         kept = (there.stop == Stop.CERTIFIED) & (there.value > here.value[far] - tolerance(runs.tol, there.at.error))
         going = going[kept]

@@ -6,7 +6,7 @@ Every function is pure and has fixed shapes. Each takes one run in `jax.numpy` o
 import enum
 from typing import Any, NamedTuple
 
-from mlejax.solvers.base import ACCURATE
+from mlejax.solvers.common import ACCURATE
 from mlejax.status import Ending, Verdict
 
 LEVEL = 10

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from mlejax import trees
-from mlejax.solvers.base import ACCURATE, Outcome, Stop
+from mlejax.base import trees
 from mlejax.solvers.bounds import is_landed
+from mlejax.solvers.common import ACCURATE, Outcome, Stop
 from mlejax.verdicts import evidence, rules
 from mlejax.verdicts.findings import Runs
-from mlejax.verdicts.stretch import Stretch
-from mlejax.verdicts.walks import spot, stride
+from mlejax.verdicts.log_scale import LogScale
+from mlejax.verdicts.walks import on_profile, step_along
 
 ENORMOUS = 1e15
 _FAR = 10.0
@@ -23,12 +23,12 @@ _ROUGHLY = 1e-3
 _STEPS = 200
 
 
-def explosions(runs: Runs, solved: Outcome, stretch: Stretch) -> np.ndarray:
+def explosions(runs: Runs, solved: Outcome, log_scale: LogScale) -> np.ndarray:
     """The coordinates in which the likelihood was still growing when the digits or the range of a float ran out."""
     at, inside = solved.at, ~is_landed(solved.point, runs.layout.limits)
-    slope, curvature = stretch.derivatives(solved.point, at.score, at.information.diagonal(0, 1, 2))
-    position = stretch.position(solved.point)
-    start = stretch.position(stretch.start)
+    slope, curvature = log_scale.derivatives(solved.point, at.score, at.information.diagonal(0, 1, 2))
+    position = log_scale.position(solved.point)
+    start = log_scale.position(log_scale.start)
     # A parameter that has changed its sign has been growing only since then.
     travelled = np.where(inside, position - start * (runs.layout.logarithmic | (start * position > 0)), 0.0)
     soaring = (solved.value > ENORMOUS)[:, None] & (np.abs(slope) > 1e-3 * solved.value[:, None])
@@ -36,7 +36,7 @@ def explosions(runs: Runs, solved: Outcome, stretch: Stretch) -> np.ndarray:
     if singular.any():
         run, coordinate = np.nonzero(singular)
         axis = np.arange(runs.layout.size) == coordinate[:, None]
-        args = *trees.take((solved, stretch), run), axis, slope[singular], curvature[singular]
+        args = *trees.take((solved, log_scale), run), axis, slope[singular], curvature[singular]
         singular[run, coordinate] = _falls_as_a_logarithm(runs[run], *args)
     result = inside & soaring | singular
 
@@ -50,21 +50,23 @@ def explosions(runs: Runs, solved: Outcome, stretch: Stretch) -> np.ndarray:
         )
         back = -np.sign(travelled) * (np.arange(runs.layout.size) == promise.argmax(1)[:, None])
         distance = np.abs(travelled * back).sum(1)
-        grows = _keeps_growing(runs[some], *trees.take((solved, stretch, back, distance), some))
+        grows = _keeps_growing(runs[some], *trees.take((solved, log_scale, back, distance), some))
         result[some] = grows[:, None] & ((back != 0) | runs.layout.logarithmic & (np.abs(travelled) > _COLLAPSED))[some]
     return np.asarray(result)
 
 
 def _falls_as_a_logarithm(
-    runs: Runs, solved: Outcome, stretch: Stretch, axis: np.ndarray, slope: np.ndarray, curvature: np.ndarray
+    runs: Runs, solved: Outcome, log_scale: LogScale, axis: np.ndarray, slope: np.ndarray, curvature: np.ndarray
 ) -> np.ndarray:
     """Whether the values bear out a pole. Beside a wall, derivatives that have lost their digits look like one."""
     to_the_pole = slope / -curvature
-    fall = solved.value - runs.values(stretch.moved(solved.point, axis * (1 - _AWAY) * to_the_pole[:, None]))
+    fall = solved.value - runs.values(log_scale.moved(solved.point, axis * (1 - _AWAY) * to_the_pole[:, None]))
     return np.asarray(np.abs(np.log(fall / (slope * to_the_pole * np.log(_AWAY)))) < 1)
 
 
-def _keeps_growing(runs: Runs, solved: Outcome, stretch: Stretch, back: np.ndarray, distance: np.ndarray) -> np.ndarray:
+def _keeps_growing(
+    runs: Runs, solved: Outcome, log_scale: LogScale, back: np.ndarray, distance: np.ndarray
+) -> np.ndarray:
     """Follow the profile back by a short step, and then by two thirds of the way that the run came."""
     runs = runs.loosened(_ROUGHLY)
     # At the end of the floats there is no maximum to mistake for a spike, and no derivative close by.
@@ -72,7 +74,7 @@ def _keeps_growing(runs: Runs, solved: Outcome, stretch: Stretch, back: np.ndarr
     # The run may have halted with the others a few last digits off the profile.
     points = [runs.climb(solved.point, _STEPS, free=back == 0, floor=0.0)]
     for length in (first, *[distance / 12] * 8):
-        points.append(stride(runs, spot(points[-1], stretch, back)[0], back, length, stretch, back != 0))
+        points.append(step_along(runs, on_profile(points[-1], log_scale, back)[0], back, length, log_scale, back != 0))
     last, near, far = (points[i].value - points[j].value for i, j in ((0, 1), (1, 5), (5, 9)))
     return np.asarray(rules.grows_without_limit((last + 2 * solved.at.error) / first, 3 * near / distance, near, far))
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlejax import trees
-from mlejax.solvers.base import Outcome, Stop
+from mlejax.base import trees
 from mlejax.solvers.bounds import is_landed
+from mlejax.solvers.common import Outcome, Stop
 from mlejax.verdicts import evidence, rules
 from mlejax.verdicts.findings import Runs, values_around
+from mlejax.verdicts.log_scale import LogScale
 from mlejax.verdicts.rules import Side
-from mlejax.verdicts.stretch import Stretch
 
 _MOST_STEPS = 80
 _MOST_SETBACKS = 14
@@ -44,7 +44,7 @@ _FURTHEST = np.array([700.0, 700.0, 34.0])
 """The largest position, for a coordinate with 0, 1 or 2 limits. A logit is then as near its limit as a float can be."""
 
 
-class Spot(NamedTuple):
+class ProfilePoint(NamedTuple):
     """A point on a profile. `slopes` are those of all the held coordinates, and `tangent` the walk's own."""
 
     solved: Outcome
@@ -62,9 +62,9 @@ class Walk(NamedTuple):
     """
 
     side: np.ndarray
-    best: Spot
-    inner: Spot
-    outer: Spot
+    best: ProfilePoint
+    inner: ProfilePoint
+    outer: ProfilePoint
     rose: np.ndarray
     was_level: np.ndarray
     curable: np.ndarray
@@ -74,48 +74,50 @@ class Walk(NamedTuple):
     undefined: np.ndarray
 
 
-def spot(solved: Outcome, stretch: Stretch, direction: np.ndarray) -> tuple[Spot, np.ndarray]:
+def on_profile(solved: Outcome, log_scale: LogScale, direction: np.ndarray) -> tuple[ProfilePoint, np.ndarray]:
     """Also gives the curvature along `direction`, which is 1 or -1 for the coordinates that are walked."""
     at = evidence.profile(
         solved.at.score, solved.at.information, evidence.conditional(solved.covariance, solved.solved_for)
     )
-    slopes, curvatures = stretch.derivatives(solved.point, at.slope, at.curvature)
-    tangent = (at.tangents @ (direction * stretch.unit(solved.point))[:, :, None])[:, :, 0]
-    return Spot(solved, slopes, (slopes * direction).sum(1), tangent), (curvatures * np.abs(direction)).sum(1)
+    slopes, curvatures = log_scale.derivatives(solved.point, at.slope, at.curvature)
+    tangent = (at.tangents @ (direction * log_scale.unit(solved.point))[:, :, None])[:, :, 0]
+    return ProfilePoint(solved, slopes, (slopes * direction).sum(1), tangent), (curvatures * np.abs(direction)).sum(1)
 
 
-def motion(runs: Runs, at: Spot) -> tuple[np.ndarray, np.ndarray]:
+def motion(runs: Runs, at: ProfilePoint) -> tuple[np.ndarray, np.ndarray]:
     """How far each element moves in a unit of the walk, and its standard error given what is held."""
     layout, solved = runs.layout, at.solved
-    covariance = layout.covariance(solved.point, runs.given, evidence.conditional(solved.covariance, solved.solved_for))
-    return layout.push(solved.point, runs.given, at.tangent[:, :, None])[:, :, 0], np.sqrt(covariance.diagonal(0, 1, 2))
+    covariance = layout.covariance(solved.point, runs.spec, evidence.conditional(solved.covariance, solved.solved_for))
+    return layout.push(solved.point, runs.spec, at.tangent[:, :, None])[:, :, 0], np.sqrt(covariance.diagonal(0, 1, 2))
 
 
-def follows(runs: Runs, at: Spot) -> np.ndarray:
+def follows(runs: Runs, at: ProfilePoint) -> np.ndarray:
     """The elements that move by more than a hundredth of their standard errors in a unit of the walk.
 
     Deep in a tail every error is huge, so a tenth of an element's own size counts too.
     """
     rates, errors = motion(runs, at)
-    values, (lo, hi) = runs.layout.constrain(at.solved.point, runs.given), runs.given[:, 1:].swapaxes(0, 1)
+    values, (lo, hi) = runs.layout.constrain(at.solved.point, runs.spec), runs.spec[:, 1:].swapaxes(0, 1)
     sizes = np.minimum(np.minimum(values - lo, hi - values), np.maximum(np.abs(values), 1.0))
     return np.asarray(np.abs(rates) > np.minimum(0.01 * errors, 0.1 * sizes))
 
 
-def _has_followed(runs: Runs, here: Spot, there: Spot, length: np.ndarray, level: np.ndarray) -> np.ndarray:
+def _has_followed(
+    runs: Runs, here: ProfilePoint, there: ProfilePoint, length: np.ndarray, level: np.ndarray
+) -> np.ndarray:
     """Beside an element that moves very fast, the others' rates are rounding error, which no real move bears out."""
-    before, after = (runs.layout.constrain(each.solved.point, runs.given) for each in (here, there))
+    before, after = (runs.layout.constrain(each.solved.point, runs.spec) for each in (here, there))
     share = np.maximum(1e-3 * np.minimum(length, 1.0), np.sqrt(level))
     least = share[:, None] * np.fmin(motion(runs, there)[1], np.abs(before))
     return np.asarray(follows(runs, there) & (np.abs(after - before) >= least))
 
 
 def walk(
-    runs: Runs, base: Outcome, held: np.ndarray, direction: np.ndarray, stretch: Stretch, limits: np.ndarray
+    runs: Runs, base: Outcome, held: np.ndarray, direction: np.ndarray, log_scale: LogScale, limits: np.ndarray
 ) -> Walk:
     """`limits` is 1 or -1 for the held coordinates that are known to run to a limit, and 0 for the others."""
     count, layout = len(held), runs.layout
-    first, curvature = spot(base, stretch, direction)
+    first, curvature = on_profile(base, log_scale, direction)
     no, every = np.zeros(count, bool), np.arange(count)
     best, inner, outer, furthest = (trees.take(first, every) for _ in range(4))
     result = Walk(
@@ -135,20 +137,21 @@ def walk(
     step = np.where(curvature > 0, np.minimum(np.sqrt(2 * wanted / curvature), 1.0), 1.0)
     (setbacks, losses), bracketed, distance = np.zeros((2, count), int), no.copy(), np.zeros(count)
     horizon = (
-        np.maximum(direction * stretch.position(stretch.start), stretch.position(1.0 * ~layout.logarithmic)) + _BEYOND
+        np.maximum(direction * log_scale.position(log_scale.start), log_scale.position(1.0 * ~layout.logarithmic))
+        + _BEYOND
     )
 
     # What the limits that are already known have still to give is not this walk's to claim.
-    unclaimed = 2 * _left_to_gain(base, stretch, limits)
+    unclaimed = 2 * _left_to_gain(base, log_scale, limits)
 
     going = every
     for _ in range(_MOST_STEPS):
-        some, along, scale = runs[going], direction[going], trees.take(stretch, going)
+        some, along, scale = runs[going], direction[going], trees.take(log_scale, going)
         here, top = trees.take((furthest, best), going)
         room = np.where(along != 0, _FURTHEST[layout.limits] - along * scale.position(here.solved.point), np.inf).min(1)
         length = np.clip(room, 0.0, step[going])
-        solved = stride(some, here, along, length, scale, held[going])
-        there, _ = spot(solved, scale, along)
+        solved = step_along(some, here, along, length, scale, held[going])
+        there, _ = on_profile(solved, scale, along)
         # Without a regular maximum in the others there is no tangent, and the secant stands in for it.
         secant = (scale.position(solved.point) - scale.position(here.solved.point)) / length[:, None]
         irregular = solved.stop != Stop.CERTIFIED
@@ -235,42 +238,46 @@ def walk(
     return result
 
 
-def _left_to_gain(solved: Outcome, stretch: Stretch, limits: np.ndarray) -> np.ndarray:
+def _left_to_gain(solved: Outcome, log_scale: LogScale, limits: np.ndarray) -> np.ndarray:
     """An exponential approach to a limit has its slope squared over its curvature to go."""
-    at, curvature = spot(solved, stretch, limits)
+    at, curvature = on_profile(solved, log_scale, limits)
     slope = np.abs(at.slopes * limits).sum(1)
     return np.asarray(slope * np.fmax(slope / np.fmax(curvature, slope / _SLOWEST_LIMIT), 1.0))
 
 
 def _recovers(
-    runs: Runs, solved: Outcome, held: np.ndarray, limits: np.ndarray, stretch: Stretch, goal: np.ndarray
+    runs: Runs, solved: Outcome, held: np.ndarray, limits: np.ndarray, log_scale: LogScale, goal: np.ndarray
 ) -> np.ndarray:
     """Whether the value tends to `goal` as the coordinates that run to limits are taken further, in two long steps."""
     shortfalls, fall = [], goal - solved.value
     for _ in range(2):
-        solved = stride(runs, spot(solved, stretch, limits)[0], limits, np.full(len(goal), 4.0), stretch, held)
+        solved = step_along(
+            runs, on_profile(solved, log_scale, limits)[0], limits, np.full(len(goal), 4.0), log_scale, held
+        )
         # An error as large as the fall would excuse any.
         shortfalls.append(np.where(4 * solved.at.error < fall, goal - solved.value - 2 * solved.at.error, np.nan))
     return np.asarray((np.fmin(*shortfalls) <= 0) | (shortfalls[1] < 0.7 * shortfalls[0]))
 
 
-def stride(
-    runs: Runs, here: Spot, direction: np.ndarray, length: np.ndarray, stretch: Stretch, held: np.ndarray
+def step_along(
+    runs: Runs, here: ProfilePoint, direction: np.ndarray, length: np.ndarray, log_scale: LogScale, held: np.ndarray
 ) -> Outcome:
     """The point on the profile that is `length` units further on."""
-    return runs.climb(_predicted(runs, here, direction, length, stretch), _SOLVER_STEPS, free=~held, floor=0.0)
+    return runs.climb(_predicted(runs, here, direction, length, log_scale), _SOLVER_STEPS, free=~held, floor=0.0)
 
 
-def _predicted(runs: Runs, here: Spot, direction: np.ndarray, length: np.ndarray, stretch: Stretch) -> np.ndarray:
+def _predicted(
+    runs: Runs, here: ProfilePoint, direction: np.ndarray, length: np.ndarray, log_scale: LogScale
+) -> np.ndarray:
     """The best of some guesses at the next point: that the others follow as a power, in proportion, in inverse
     proportion, or not at all."""
     layout, point, length = runs.layout, here.solved.point, length[:, None]
     rates = np.where(is_landed(point, layout.limits), 0.0, here.tangent)
-    guesses = [stretch.moved(point, rates / stretch.unit(point) * length)]
+    guesses = [log_scale.moved(point, rates / log_scale.unit(point) * length)]
     for amount in (np.expm1(length), -np.expm1(-length)):
         guesses.append(point + np.where(layout.logarithmic, np.log1p(rates * amount), rates * amount))
     trials = np.where(
-        direction[:, None] != 0, stretch.moved(point, direction * length)[:, None], np.stack([*guesses, point], 1)
+        direction[:, None] != 0, log_scale.moved(point, direction * length)[:, None], np.stack([*guesses, point], 1)
     )
     trials = np.where(np.isfinite(trials), trials, point[:, None])
     if not (moving := (trials != trials[:, -1:]).any((1, 2))).any():

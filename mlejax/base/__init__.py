@@ -1,0 +1,1 @@
+"""What every layer shares: options, declarations, the record of a fit, limits, labels and pytrees."""

@@ -1,0 +1,196 @@
+"""Each solver as a compiled pass over a chunk."""
+
+__lazy_modules__ = ["optax"]
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+
+from mlejax.base import trees
+from mlejax.compiler.cache import compiled, compiled_meanwhile
+from mlejax.compiler.graph import frozen
+from mlejax.compiler.one_kernel import as_one_kernel
+from mlejax.engine import lanes
+from mlejax.engine.chunk import Chunk
+from mlejax.engine.lanes import Lanes, unpack
+from mlejax.engine.warm_start import warm_start
+from mlejax.objective.likelihood import Objective
+from mlejax.objective.terms import Terms
+from mlejax.solvers import first_order, newton
+from mlejax.solvers.common import Outcome, Stop, iterate
+
+_TINY_STEP = 8
+_WORK_PER_PASS = 2**24
+
+
+class Method(Protocol):
+    """Begins runs on a chunk, advances them, and reads off where they ended. A state has a row for each run."""
+
+    def begin(self, chunk: Chunk, runs: np.ndarray) -> Any: ...
+
+    def advance(self, chunk: Chunk, state: Any, stragglers: int) -> Any:
+        """Until no more than `stragglers` are running."""
+
+    def outcome(self, state: Any) -> Outcome: ...
+
+
+class Newton:
+    """`points` has a row for each run. So have the other arguments of `newton.init`, unless they are scalars.
+
+    With `bounded`, the rounding error of each trial point is bounded, and the solver keeps to where it is small.
+    """
+
+    def __init__(
+        self, settings: newton.Settings, points: np.ndarray, warm_start: bool, bounded: bool, **per_run: Any
+    ) -> None:
+        self._settings, self._points = settings, points
+        self._warm_start, self._bounded, self._per_run = warm_start, bounded, per_run
+        self.warm_steps = np.zeros(len(points), int)
+
+    def begin(self, chunk: Chunk, runs: np.ndarray) -> Lanes:
+        own = {name: value[runs].T if np.ndim(value) else value for name, value in self._per_run.items()}
+        state = newton.init(self._points[runs].T, **own)
+        if self._warm_start:
+            state, self.warm_steps[runs] = warm_start(chunk, state, partial(self._step_once, chunk), self._settings)
+        return Lanes.of(state)
+
+    def advance(self, chunk: Chunk, state: Lanes, stragglers: int) -> Lanes:
+        step, settings = self._stepper(chunk), jax.device_put(self._settings)
+        no_bounds = jax.device_put(np.zeros((chunk.width, 2)))
+
+        def one_pass(state: Lanes, running: np.ndarray) -> Lanes:
+            bounds = chunk.sums("bounded_value", state.trial, running) if self._bounded else no_bounds
+            return step(state.table, chunk.sums("second_order", state.trial, running), bounds, settings, running)
+
+        return chunk.cropped(iterate(one_pass, _widened(chunk, state), stragglers, chunk.job.threads.tick))
+
+    def outcome(self, state: Lanes) -> Outcome:
+        return newton.outcome(state.state)
+
+    def _step_once(
+        self, chunk: Chunk, state: newton.NewtonState, sums: Any, settings: newton.Settings
+    ) -> newton.NewtonState:
+        wide, no_bounds = _widened(chunk, Lanes.of(state)), np.zeros((chunk.width, 2))
+        later = self._stepper(chunk)(wide.table, chunk.padded(sums), no_bounds, settings, wide.stop == Stop.RUNNING)
+        return chunk.cropped(later).state
+
+    def _stepper(self, chunk: Chunk) -> Callable[..., Lanes]:
+        plan, size = chunk.job.plan, self._points.shape[1]
+        shapes = [
+            jax.ShapeDtypeStruct((plan.width, length), np.float64)
+            for length in (lanes.row_length(size), 2 + size + size**2, 2)
+        ]
+        args = *shapes, self._settings, jax.ShapeDtypeStruct((plan.width,), np.int32)
+        function, serial = (partial(lanes.by_tiles, f, plan.narrow) for f in (lanes.step, as_one_kernel(lanes.step)))
+        unoptimised = plan.unoptimised and size <= _TINY_STEP
+        program = compiled_meanwhile(
+            ("newton", plan.narrow), function, *args, unoptimised=unoptimised, serial=serial, donated=1
+        )
+
+        def step(table: Any, sums: Any, bounds: Any, settings: newton.Settings, running: np.ndarray) -> Lanes:
+            listed = np.full(plan.width, -1, np.int32)
+            listed[: np.count_nonzero(running)] = np.flatnonzero(running)
+            later: Lanes = program(table, sums, bounds, settings, listed)
+            return later
+
+        return step
+
+
+def _widened(chunk: Chunk, state: Lanes) -> Lanes:
+    halted = int(Stop.HALTED)
+    return Lanes(chunk.padded(state.table, halted), chunk.padded(state.trial), chunk.padded(state.stop, halted))
+
+
+class FirstOrder:
+    """An optax optimiser. Its line search may call the objective, so the two are compiled together."""
+
+    def __init__(
+        self, optimiser: Any, tol: float, points: np.ndarray, observations: np.ndarray, max_steps: int
+    ) -> None:
+        self._optimiser = _with_plain_state(optax.with_extra_args_support(optimiser))
+        self._key = _optimiser_key(self._optimiser, points.shape[1])
+        self._tol = np.float64(tol)
+        self._runs = (points, np.maximum(observations, 1.0), np.full(len(points), max_steps))
+
+    def begin(self, chunk: Chunk, runs: np.ndarray) -> first_order.OptaxState:
+        args = trees.take(self._runs, runs[chunk.padding])
+        init = jax.vmap(partial(first_order.init, self._optimiser))
+        state: first_order.OptaxState = chunk.cropped(compiled(("init", self._key), init, *args)(*args))
+        return state
+
+    def advance(self, chunk: Chunk, state: first_order.OptaxState, stragglers: int) -> first_order.OptaxState:
+        job, state = chunk.job, trees.take(state, chunk.padding)
+        state.stop[chunk.count :] = Stop.HALTED
+        work = job.objective.density.cost.work * job.plan.rows * int(chunk.block_count.max()) * job.plan.width
+        steps = np.int64(np.clip(_WORK_PER_PASS // work, 1, 1000))
+        per_lane = (chunk.view, chunk.settings, chunk.first_block[chunk.padding], chunk.block_count[chunk.padding])
+        args = jax.device_put((*per_lane, chunk.all_blocks, job.captured, chunk.term_arrays, self._tol, steps))
+        function = partial(_first_order_steps, self._optimiser, job.objective, chunk.terms)
+        program = compiled(("first order", self._key, job.objective.key, chunk.terms.key), function, state, *args)
+        return chunk.cropped(iterate(lambda state, _: program(state, *args), state, stragglers, job.threads.tick))
+
+    outcome = staticmethod(first_order.outcome)
+
+
+def _first_order_steps(
+    optimiser: Any, objective: Objective, terms: Terms, state: Any, *args: Any
+) -> first_order.OptaxState:
+    *per_lane, blocks, captured, term_arrays, tol, steps = args
+
+    def step(state: Any, view: Any, settings: Any, first: jax.Array, count: jax.Array) -> first_order.OptaxState:
+        size = len(state.trial)
+
+        def total(quantity: str, length: int, *at: jax.Array) -> jax.Array:
+            def add(i: jax.Array, sums: jax.Array) -> jax.Array:
+                block = trees.take(blocks, first + jnp.minimum(i, count - 1))
+                return sums + getattr(objective, quantity)(*at, view, block, captured)
+
+            added = getattr(terms, quantity)(*at, view, settings, term_arrays) if terms.terms else jnp.zeros(length)
+            return lax.fori_loop(0, count, add, added)
+
+        surface = first_order.Oracle(
+            lambda point: unpack(total("first_order", 2 + size, point), size),
+            lambda point, direction: total("information_product", size, point, direction),
+        )
+        return first_order.step(optimiser, state, surface, tol)
+
+    def step_all(carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        return carry[0] + 1, jax.vmap(step)(carry[1], *per_lane)
+
+    return lax.while_loop(lambda c: (c[0] < steps) & (c[1].stop == Stop.RUNNING).any(), step_all, (0, state))[1]
+
+
+def _with_plain_state(optimiser: Any) -> Any:
+    """The same optimiser, with any random key in its state held as integers, which NumPy can store."""
+
+    def is_key(leaf: Any) -> bool:
+        return jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
+
+    def plain(state: Any) -> Any:
+        return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, state)
+
+    def update(gradient: Any, state: Any, point: Any, **more: Any) -> Any:
+        def typed(like: Any, leaf: Any) -> Any:
+            return jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like)) if is_key(like) else leaf
+
+        step, later = optimiser.update(gradient, jax.tree.map(typed, optimiser.init(point), state), point, **more)
+        return step, plain(later)
+
+    return optax.GradientTransformationExtraArgs(lambda point: plain(optimiser.init(point)), update)
+
+
+def _optimiser_key(optimiser: Any, size: int) -> Hashable:
+    """Each `optax.adam(0.1)` is a new object, but traces to the same program."""
+
+    def update(point: jax.Array) -> Any:
+        memory = optimiser.init(point)
+        return memory, optimiser.update(point, memory, point, value=point[0], grad=point, value_fn=jnp.sum)
+
+    jaxpr, shapes = jax.make_jaxpr(update, return_shape=True)(np.zeros(size))
+    return frozen(jaxpr), jax.tree.structure(shapes)

@@ -1,0 +1,108 @@
+"""Other starts. The k-th draw for a dataset depends on the seed, k and that dataset alone, never on the batch."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mlejax.parameters.layout import Layout
+
+_REPAIR_DRAWS = 128
+_WAVE = 16
+
+
+class FirstRun(NamedTuple):
+    """The user's start, the point that it led to, and there the spread that one row allows each coordinate."""
+
+    start: np.ndarray
+    end: np.ndarray
+    spread: np.ndarray
+    spec: np.ndarray
+
+
+def restarts(layout: Layout, marks: FirstRun, seed: int, numbers: range) -> np.ndarray:
+    """Starts of shape [datasets, draws, coordinates].
+
+    Half are near the first run's end, which has found the scale of the data. The rest range over several orders of
+    magnitude around the user's start, in case that run was lost.
+    """
+    logarithmic = layout.logarithmic
+    around_end = _DataScale(layout, marks)
+    own = np.where(marks.start != 0, np.abs(marks.start), 1.0)
+    reached = np.where(np.isfinite(marks.spread) & ~logarithmic, np.abs(marks.end), 0.0)
+    draws = []
+    for number in numbers:
+        rng = np.random.default_rng([seed, number])
+        z, width = rng.normal(size=layout.size), rng.uniform(0, 1)
+        if number % 2:
+            draw = around_end.draw(rng, 1.0 if number % 4 == 1 else 3.0)
+        elif number % 4:
+            scaled = np.where(marks.start != 0, marks.start * np.exp(z * (0.5 + 2 * width)), z * 10 ** (-3 * width))
+            draw = np.where(logarithmic, marks.start * (number % 8 == 6) + z * (1 + 3 * width), scaled)
+        else:
+            size = np.maximum(own * 10 ** (2 * width - 1), reached.max(1, keepdims=True) * (number % 8 == 0))
+            draw = np.where(logarithmic, marks.start + z + 5 * width, marks.start + z * size)
+        draws.append(np.where(np.isfinite(draw), draw, marks.start + z))
+    return np.stack(draws, axis=1)
+
+
+class _DataScale:
+    """Draws around the first run's end. An element that it left adrift follows the best determined in its array."""
+
+    def __init__(self, layout: Layout, marks: FirstRun) -> None:
+        self._layout, self._given = layout, marks.spec
+        anchored = marks.spread < 30
+        self._logs = np.where(anchored, marks.end, marks.start)
+        self._values = layout.constrain(marks.end, marks.spec)
+        self._spreads = np.zeros_like(self._values)
+        each = np.arange(len(marks.end))[:, None]
+        for piece in layout.pieces:
+            where, u = piece.coordinates, marks.end[:, piece.coordinates]
+            if piece.transform.size and not layout.logarithmic[where].all():
+                spreads = piece.transform.spreads(u, piece.spec(marks.spec), marks.spread[:, where])
+                best = spreads.argmin(1)[:, None]
+                adrift = ~(spreads < 1e3 * spreads[each, best])
+                values = self._values[:, piece.elements]
+                self._values[:, piece.elements] = np.where(adrift, values[each, best], values)
+                self._spreads[:, piece.elements] = np.where(adrift, spreads[each, best], spreads)
+            elif piece.transform.is_elementwise and piece.transform.size:
+                best = marks.spread[:, where].argmin(1)[:, None]
+                lead = np.where(anchored[:, where][each, best], u[each, best], marks.start[:, where])
+                self._logs[:, where] = np.where(anchored[:, where], u, lead)
+            else:
+                self._logs[:, where] = np.where(anchored[:, where].all(1, keepdims=True), u, marks.start[:, where])
+
+    def draw(self, rng: np.random.Generator, width: float) -> np.ndarray:
+        layout = self._layout
+        values = self._values + width * self._spreads * rng.normal(size=self._values.shape[1])
+        points = self._logs + width / 2 * rng.normal(size=layout.size)
+        for piece in layout.pieces:
+            if not layout.logarithmic[piece.coordinates].all():
+                drawn = values[:, piece.elements]
+                drawn = drawn if piece.transform.is_elementwise else np.sort(drawn)
+                points[:, piece.coordinates] = piece.transform.unconstrain(drawn, piece.spec(self._given))
+        return np.asarray(points)
+
+
+def repairs(layout: Layout, starts: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    """Candidates for starts at which the likelihood is not finite: close by at first, and then up to 1e16 away."""
+    sizes = np.where(starts != 0, np.abs(starts), 1.0)
+
+    def draw(number: int) -> np.ndarray:
+        decades = 18 * (number / _REPAIR_DRAWS) ** 1.5 - 1.5
+        z = np.random.default_rng([seed, number, 1]).normal(size=layout.size)
+        z = (z, np.abs(z), -np.abs(z), z)[number % 4]
+        # A start can be too large as well as too small.
+        moved = starts + z * sizes * 10**decades if number % 4 < 3 else starts * 10 ** -max(decades, 0.3)
+        logs = starts * (number % 8 < 7) + z * (0.3 + 2 * max(decades + 1, 0))
+        return np.where(layout.logarithmic, logs, moved)
+
+    for first in range(0, _REPAIR_DRAWS, _WAVE):
+        yield np.stack([draw(number) for number in range(first, first + _WAVE)], axis=1)
+
+
+def retreats(layout: Layout, draws: np.ndarray, safe: np.ndarray, runs: np.ndarray) -> Iterator[np.ndarray]:
+    """Candidates for restarts at which the likelihood is not finite: ever closer to a start at which it is."""
+    draws, safe = (layout.off_bounds(points, np.zeros_like(points), 20.0) for points in (draws, safe))
+    for shares in ([0.7, 0.5], [0.3, 0.1], [0.01, 0.001]):
+        yield safe[runs, None] + np.array(shares)[:, None] * (draws - safe)[runs, None]

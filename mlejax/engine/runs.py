@@ -1,0 +1,219 @@
+"""Evaluate or maximise the likelihood for any list of runs. Every fit, retry and diagnosis comes through here."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from mlejax.base import trees
+from mlejax.compiler import smoothing
+from mlejax.compiler.differentiation import FORWARD, USUAL
+from mlejax.engine.chunk import Chunk, Job
+from mlejax.engine.lanes import unpack
+from mlejax.engine.methods import Method, Newton
+from mlejax.objective.approximations import Approximate
+from mlejax.objective.blocks import block_counts
+from mlejax.objective.likelihood import Objective
+from mlejax.objective.summands import View
+from mlejax.objective.terms import AddedTerm, Lagrangian
+from mlejax.parameters.layout import Layout
+from mlejax.solvers import newton
+from mlejax.solvers.common import Evaluation, Outcome, Stop
+
+_STRAGGLER_SHARE = 8
+_NARROWEST_SHARE = 32
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A list of runs, each on one dataset. `view` and `added` hold what else differs between them."""
+
+    job: Job
+    dataset: np.ndarray
+    tol: float
+    view: View = View(None)  # noqa: RUF009 - immutable
+    added: tuple[AddedTerm, ...] = ()
+    lagrangian: Lagrangian | None = None
+    """Constraints, which `maximise` ignores. `multipliers.enforce` turns them into an addend."""
+
+    @property
+    def layout(self) -> Layout:
+        return self.job.objective.layout
+
+    @property
+    def spec(self) -> np.ndarray:
+        return self.job.spec[self.dataset]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.job.datasets.lengths[self.dataset]
+
+    @property
+    def can_smooth(self) -> bool:
+        objective = self.job.objective
+        densities = [objective.density, *(a.term.function for a in self.added if a.term.function)]
+        finders = smoothing.kinks, smoothing.comparisons, smoothing.domains
+        switches = any(find(density.graph, density.parameters) for density in densities for find in finders)
+        return self.view.smoothing is None and objective.mode == USUAL and switches
+
+    def __getitem__(self, runs: Any) -> "Engine":
+        added = tuple(each._replace(setting=trees.take(each.setting, runs)) for each in self.added)
+        lagrangian = self.lagrangian and self.lagrangian._replace(
+            lo=self.lagrangian.lo[runs], hi=self.lagrangian.hi[runs]
+        )
+        return replace(
+            self, dataset=self.dataset[runs], view=trees.take(self.view, runs), added=added, lagrangian=lagrangian
+        )
+
+    def within(self, lagrangian: Lagrangian) -> "Engine":
+        return replace(self, lagrangian=lagrangian)
+
+    def approximate(self) -> "Engine":
+        """The same runs with the job's stand-in for the observed information, if it has one."""
+        if self.job.approximate is None:
+            return self
+        objective, captured = self.job.approximate
+        engine = self._with(objective)
+        return replace(engine, job=engine.job._replace(captured=captured))
+
+    def loosened(self, tol: float) -> "Engine":
+        return replace(self, tol=max(tol, self.tol))
+
+    def plus(self, *added: AddedTerm) -> "Engine":
+        return replace(self, added=(*self.added, *added))
+
+    def rotated(self, origin: np.ndarray, basis: np.ndarray) -> "Engine":
+        # X'WX would be formed before the rotation, and so lose the digits that the rotation is there to keep.
+        return replace(self.plain(), view=self.view._replace(origin=origin, basis=basis))
+
+    def smoothed(self, width: np.ndarray, barrier: np.ndarray) -> "Engine":
+        as_written = self._with(Objective.plain(self.job.objective.density, self.layout))
+        return replace(as_written, view=self.view._replace(smoothing=(width, barrier)))
+
+    @property
+    def has_kernel(self) -> bool:
+        return self.job.objective.kernel is not None
+
+    def plain(self) -> "Engine":
+        """The same runs, without the kernel."""
+        if not self.has_kernel:
+            return self
+        return self._with(replace(self.job.objective, kernel=None))
+
+    def guarded(self) -> "Engine | None":
+        """The same runs with derivatives that survive a NaN that does not matter, or None if there are no such."""
+        density = self.job.objective.density
+        if density.guarded in (None, self.job.objective.graph):
+            return None
+        engine = self._with(Objective(density, self.layout, density.guarded or density.graph, FORWARD))
+        return replace(engine, added=tuple(each._replace(term=each.term.with_guards()) for each in self.added))
+
+    def _with(self, objective: Objective) -> "Engine":
+        plan = self.job.plan._replace(tile=min(self.job.plan.tile, 8))
+        return replace(self, job=self.job._replace(objective=objective, plan=plan))
+
+    def evaluate(self, points: np.ndarray, quantity: str = "second_order") -> Evaluation:
+        """The objective at a point for each run, with the runs on the first axis."""
+        return jax.tree.map(np.transpose, unpack(self._sums(points, quantity, slice(None)).T, points.shape[1]))
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        """The log-likelihood alone, by a program that a fit has compiled anyway."""
+        if self.view.smoothing is None:
+            return self.bounded_values(points)[0]
+        return self._sums(points, "second_order", 0)
+
+    def bounded_values(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log-likelihood on the plain path, without any smoothing, and a bound on its rounding error."""
+        value, error = self.plain()._sums(points, "bounded_value", slice(None)).T
+        return value, error
+
+    def _sums(self, points: np.ndarray, quantity: str, wanted: Any) -> np.ndarray:
+        def of_chunk(runs: np.ndarray, chunk: Chunk) -> np.ndarray:
+            return chunk.cropped(chunk.sums(quantity, points[runs], np.ones(len(runs), bool)))[:, wanted].copy()
+
+        return np.concatenate(self._map_chunks(of_chunk, np.arange(len(points))))
+
+    def maximise(
+        self,
+        points: np.ndarray,
+        max_steps: Any,
+        warm_start: bool = False,
+        bounded: bool = False,
+        anchored: bool = False,
+        **per_run: Any,
+    ) -> Outcome:
+        """Newton's method from a point for each run. See `Newton` for `bounded`. `per_run` goes to `newton.init`."""
+        is_own_basis = self.view.basis is None
+        settings = newton.Settings(
+            tol=np.float64(self.tol),
+            polish=np.bool_(self.job.plan.small),
+            logarithmic=self.layout.logarithmic[:, None] & is_own_basis,
+            anchored=np.bool_(anchored or self.lagrangian is not None),
+            exact=np.bool_(not isinstance(self.job.objective, Approximate)),
+            limits=self.layout.limits[:, None] * is_own_basis,
+        )
+        method = Newton(settings, points, warm_start, bounded, max_steps=max_steps, **per_run)
+        outcome = self.run(method)
+        return outcome._replace(steps=outcome.steps + method.warm_steps)
+
+    def climb(self, points: np.ndarray, max_steps: Any, **per_run: Any) -> Outcome:
+        """As `maximise`, for an examination, which needs the rounding errors and sees for itself what is loose."""
+        return self.maximise(points, max_steps, bounded=True, anchored=True, **per_run)
+
+    def run(self, method: Method) -> Outcome:
+        """A chunk's last few runs wait to be pooled with those of other chunks, so that no slow run holds up many."""
+        pending, parked = np.arange(len(self.dataset)), None
+        finished: list[tuple[np.ndarray, Outcome]] = []
+        while len(pending):
+
+            def of_chunk(runs: np.ndarray, chunk: Chunk, pending: np.ndarray = pending, parked: Any = parked) -> Any:
+                if parked is None:
+                    state = method.begin(chunk, runs)
+                else:
+                    state = trees.take(parked, np.searchsorted(pending, runs))
+                state = method.advance(chunk, state, len(runs) // _STRAGGLER_SHARE * (len(runs) < len(pending)))
+                running = np.flatnonzero(state.stop == Stop.RUNNING)
+                self.job.threads.finish(len(runs) - len(running))
+                return (runs, method.outcome(state)), runs[running], trees.take(state, running)
+
+            parts, unfinished, states = zip(*self._map_chunks(of_chunk, pending), strict=True)
+            finished.append(trees.concatenate(parts))
+            pending, parked = np.concatenate(unfinished), trees.concatenate(states)
+
+        outcome: Outcome = jax.tree.map(lambda field: np.require(field, requirements="W"), finished[0][1])
+        for runs, later in finished[1:]:
+            trees.put(outcome, runs, later)
+        return outcome
+
+    def _map_chunks(self, function: Any, runs: np.ndarray) -> list[Any]:
+        """Threads take whole chunks if there are several, and otherwise the segments of the only one."""
+        groups = self._split(runs)
+        workers, devices = self.job.plan.workers, self.job.plan.devices
+
+        def call(number: int) -> Any:
+            with jax.default_device(devices[number % len(devices)]):
+                return on_device(groups[number])
+
+        def on_device(group: np.ndarray) -> Any:
+            part = self[group]
+            view = part.view._replace(spec=part.spec)
+            return function(group, Chunk(self.job, part.dataset, view, part.added, workers if len(groups) == 1 else 1))
+
+        return self.job.threads.map(call, range(len(groups)), workers)
+
+    def _split(self, runs: np.ndarray) -> list[np.ndarray]:
+        """Groups of runs that fit a chunk's width and, unless one dataset is larger, a few segments."""
+        plan, dataset = self.job.plan, self.dataset[runs]
+        blocks = block_counts(self.job.datasets.lengths[dataset], plan.rows)
+        stored = np.cumsum(blocks * (np.diff(dataset, prepend=-1) != 0))
+        worth_sharing = blocks.sum() >= max(8 * plan.tile, 2 * plan.narrow) and plan.width > plan.narrow
+        worth_sharing |= len(plan.devices) > 1 and len(runs) > _NARROWEST_SHARE * plan.workers
+        parts = -(-len(runs) // plan.width)
+        width = -(-len(runs) // (-(-parts // plan.workers) * plan.workers if worth_sharing else parts))
+        groups, begin = [], 0
+        while begin < len(runs):
+            end = min(begin + width, int(np.searchsorted(stored, stored[begin] + 4 * plan.capacity, "right")))
+            groups.append(runs[begin:end])
+            begin = end
+        return groups

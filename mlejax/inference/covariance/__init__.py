@@ -1,0 +1,1 @@
+"""Covariances other than the observed one, the delta method and Wald intervals."""

@@ -1,0 +1,59 @@
+"""Each row's log-density and score, a piece at a time, so that memory does not grow with the rows."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mlejax.compiler.differentiation import FORWARD
+from mlejax.inference.fitted import Subset
+from mlejax.objective.mapping import RowFunction, map_rows
+
+
+class Piece(NamedTuple):
+    """Consecutive rows of one dataset, or terms of a joint model."""
+
+    owner: int
+    places: slice
+    scores: np.ndarray
+
+
+def log_densities(subset: Subset, values: np.ndarray) -> np.ndarray:
+    """For every row of every member, end to end. For a joint model, a row of terms for each member."""
+    density, reads, captured, _ = subset.part.traced
+
+    def of_row(values: jax.Array, captured: Any, _: jax.Array, *row: Any) -> jax.Array:
+        return density.corrected_terms(*subset.layout.schema.split(values), *row, *captured)[0]
+
+    task = RowFunction(("log-density", density), of_row, reads, captured, density.cost.widest)
+    return np.concatenate([rows.results for rows in map_rows(task, subset.part.datasets, subset.dataset, values)])
+
+
+def scores_along(
+    subset: Subset, directions: np.ndarray, guarded: bool = False
+) -> Iterator[tuple[int, Iterator[Piece]]]:
+    """For each member, its rows' scores along the columns of `directions`, which are on the natural scale."""
+    return itertools.groupby(_pieces(subset, directions, guarded), lambda piece: piece.owner)
+
+
+def _pieces(subset: Subset, directions: np.ndarray, guarded: bool) -> Iterator[Piece]:
+    datasets, (density, reads, captured, terms) = subset.part.summed
+    graph, mode = (density.guarded_terms, FORWARD) if guarded else (density.corrected_terms, density.mode)
+    size = directions.shape[2]
+    forward = mode.forward_gradient or (bool(density.terms.outputs[0].shape) and mode.forward_hessian)
+    differentiate: Any = jax.jacfwd if forward else jax.jacrev
+
+    def of_row(own: Any, captured: Any, _: jax.Array, *row: Any) -> jax.Array:
+        values, directions = own
+        scores = differentiate(lambda v: graph(*subset.layout.schema.split(v), *row, *captured)[0])(values)
+        return jnp.where(directions.any(1), scores, 0.0) @ directions
+
+    width = density.cost.widest * (size if forward else 1) + size * density.terms.outputs[0].size
+    task = RowFunction(("scores", density, guarded), of_row, reads, captured, width)
+    for owner, place, scores in map_rows(task, datasets, subset.dataset, (subset.values, directions)):
+        for begin, end in itertools.pairwise([*np.flatnonzero(np.diff(owner, prepend=-1)).tolist(), len(owner)]):
+            places = slice(0, terms) if terms is not None else slice(place[begin], place[end - 1] + 1)
+            yield Piece(int(owner[begin]), places, scores[begin:end].reshape(-1, size))

@@ -1,0 +1,1 @@
+"""The likelihood-ratio, score and Wald tests."""

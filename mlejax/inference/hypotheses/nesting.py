@@ -1,0 +1,199 @@
+"""Find where a restricted model lies in a full one, and so whether the usual distribution of a test holds.
+
+Names alone cannot say that a Poisson is a negative binomial of infinite size, or that an exponential is an ordinary
+gamma. So the full model is fitted by least squares to the restricted one's log-density in every row. If the models are
+nested the fit is perfect, and its information tells whether the null is inside the space, on its edge, or unidentified.
+"""
+
+import enum
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlejax.base import trees
+from mlejax.base.options import Options
+from mlejax.compiler.density import Density
+from mlejax.compiler.graph import trace, variable
+from mlejax.compiler.tracing import Traced, density_of
+from mlejax.data.datasets import source_of
+from mlejax.engine.runs import Engine
+from mlejax.fitting.record import Record
+from mlejax.fitting.solving import fit_problem
+from mlejax.inference.covariance.sandwich import score_variances
+from mlejax.inference.covariance.scores import log_densities
+from mlejax.inference.fitted import Fitted, Subset
+from mlejax.parameters.schema import Schema
+from mlejax.status import AT_A_LIMIT, Verdict
+from mlejax.verdicts.findings import elements_moved_by
+
+_PERFECT = 1e-6
+_VANISHED = 1e-6
+_RESTARTS = 24
+
+
+class Null(enum.IntEnum):
+    INTERIOR = 0
+    ONE_BOUND = 1
+    """One parameter is on a bound, or infinite."""
+    IRREGULAR = 2
+    """Several are, or one is not identified, or the null is on an edge of the support."""
+    UNCONFIRMED = 3
+    """No point of the full model was found that gives the restricted one."""
+
+
+class Embedding(NamedTuple):
+    """The null as natural values of the full model, and which of them are not ordinary interior points."""
+
+    null: np.ndarray
+    values: np.ndarray
+    irregular: np.ndarray
+
+
+def can_embed(fitted: Fitted | None) -> bool:
+    if fitted is None or fitted.formula.extra is not None or fitted.problem.definition.mixed is not None:
+        return False
+    return not fitted.formula.joint or fitted.problem.parts[0].traced.terms is not None
+
+
+def by_names(restricted: Record, schema: Schema, limits: np.ndarray, fixed: np.ndarray) -> Embedding:
+    """For when the rows are not at hand. An element that the restricted model lacks is 0, unless it has limits."""
+    estimates, count = restricted.estimates, len(limits)
+    namesake = _namesakes(restricted.schema, schema)
+    known, lo, hi = namesake >= 0, limits[:, 0], limits[:, 1]
+    values = np.where(known, estimates.values[:, namesake], np.nan)
+    on_limit = known & ~fixed & estimates.fixed[:, namesake] & ((values == lo) | (values == hi))
+    doubtful = (~known & ~fixed & (~schema.separate | np.isfinite(lo) | np.isfinite(hi))).any(1)
+    null = np.select(
+        [doubtful, on_limit.sum(1) > 1, on_limit.any(1)],
+        [Null.UNCONFIRMED, Null.IRREGULAR, Null.ONE_BOUND],
+        np.zeros(count, int),
+    )
+    return Embedding(null, values, on_limit | known & _is_irregular(estimates.verdicts)[:, namesake])
+
+
+def holds_by_names(restricted: Record, full: Fitted, wanted: np.ndarray) -> np.ndarray:
+    """Whether the full model has the restricted one's log-likelihood at its estimates, with what it lacks at 0."""
+    position = {name: i for i, name in enumerate(restricted.schema.names)}
+    namesake = np.array([position.get(name, -1) for name in full.layout.schema.names])
+    values, holds = np.where(namesake >= 0, restricted.estimates.values[:, namesake], 0.0), np.zeros(len(full), bool)
+    for where, subset in full.subsets(wanted):
+        loglik = subset.engine().values(np.nan_to_num(subset.layout.just_inside(values[where], subset.spec)))
+        holds[where] = np.isclose(loglik, restricted.estimates.loglik[where], 1e-10, 1e-3)
+    return holds
+
+
+def only_grows(restricted: Schema, full: Schema) -> bool:
+    """Whether the full model has the same parameters, some of them with more elements."""
+    return [leaf.name for leaf in restricted.leaves] == [leaf.name for leaf in full.leaves] and set(
+        restricted.names
+    ) <= set(full.names)
+
+
+def embed(restricted: Fitted, full: Fitted, wanted: np.ndarray) -> Embedding:
+    shape = (len(full), full.layout.schema.elements)
+    result = Embedding(np.full(len(full), Null.UNCONFIRMED), np.full(shape, np.nan), np.zeros(shape, bool))
+    for outer, nulls in restricted.subsets(wanted):
+        for inner, subset in full[outer].subsets():
+            if subset.part.traced.terms == nulls.part.traced.terms:
+                trees.put(result, outer[inner], _embed(nulls[inner], subset))
+    return result
+
+
+def _embed(null: Subset, subset: Subset) -> Embedding:
+    density, reads, captured, terms = subset.part.traced
+    datasets = replace(subset.part.datasets.chosen(subset.dataset), weights=None, weight_scale=None)
+    target = source_of("target", log_densities(null, null.values), "rows" if terms is None else "constant")
+    datasets = replace(datasets, sources=[*datasets.sources, target])
+    traced = Traced(_misfit(density, terms), (*reads, len(datasets.sources) - 1), captured, None)
+
+    namesake = _namesakes(null.layout.schema, subset.layout.schema)
+    named = subset.layout.unconstrain(np.where(namesake >= 0, null.values[:, namesake], subset.values), subset.spec)
+    # The misfit is a plain model, whatever the full one is.
+    subset = subset.on(subset.problem._replace(definition=subset.problem.definition._replace(latent=None)))
+    problem = subset.problem_on(datasets, traced, np.where(np.isfinite(named), named, subset.resumed()))
+    options = Options(cov=None, progress=False, rewrite=subset.options.rewrite, seed=subset.options.seed)
+    record, point, _ = fit_problem(problem, options, many=True)
+    found = record.estimates
+    if (missed := ~(found.loglik > -_PERFECT)).any():
+        faults = dict.fromkeys(np.flatnonzero(~missed).tolist(), "")
+        again = problem._replace(starts=problem.starts._replace(point=subset.resumed()), faults=faults)
+        later = fit_problem(again, replace(options, restarts=_RESTARTS), many=True)
+        trees.put((found, point), missed, trees.take((later.record.estimates, later.point), missed))
+
+    job = problem.job(problem.parts[0], subset.threads, rewrite=options.rewrite)
+    engine, elsewhere = Engine(job, np.arange(len(subset)), options.tol), subset.resumed()
+    vanished, lost = _lost_information(subset, point, elsewhere)
+    # What the restricted fit itself has on a bound or at infinity is a nuisance parameter, and does no harm.
+    excess = lost - _is_irregular(null.estimates.verdicts).sum(1)
+    if (constrained := subset.layout.size > found.nparams).any():
+        # Constraints may be what identifies the model.
+        excess -= np.where(constrained, _lost_information(subset, elsewhere, elsewhere)[1], 0)
+    # A parameter at a limit has to be there. One that is not identified could as well be anywhere.
+    matters = ~(engine.values(np.where(vanished, subset.start, point)) > -100 * _PERFECT)
+    kinds = {
+        Null.UNCONFIRMED: ~(found.loglik > -_PERFECT),
+        Null.IRREGULAR: subset.on_the_support.sum(1) > null.on_the_support.sum(1),
+        Null.INTERIOR: excess <= 0,
+        Null.ONE_BOUND: (excess == 1) & (lost == vanished.sum(1)) & matters,
+    }
+    kind = np.select(list(kinds.values()), list(kinds), Null.IRREGULAR)
+    return Embedding(kind, found.values, elements_moved_by(engine, point, vanished))
+
+
+def _lost_information(subset: Subset, point: np.ndarray, elsewhere: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The coordinates that have no effect at `point`, and the number of directions that have none.
+
+    A logarithm has no units. The other coordinates are measured by the information that they have elsewhere.
+    """
+    there, here, identity = replace(subset, point=elsewhere), replace(subset, point=point), np.eye(point.shape[1])
+
+    def outer_product(at: Subset, directions: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(score_variances(at, at.jacobian() @ directions, "opg")[0], posinf=0.0, neginf=0.0)
+
+    has_units = ~subset.layout.logarithmic
+    usual = np.where(has_units[:, None] & has_units, outer_product(there, identity), identity)
+    units = np.sqrt(np.maximum(usual.diagonal(0, 1, 2), 1e-300))
+    own = outer_product(here, identity).diagonal(0, 1, 2) / units**2
+    # All may shrink together, as a regression's do when its residuals grow.
+    common = (
+        np.where(has_units, own[:, has_units].max(1, keepdims=True).clip(1e-30, 1), 1) if has_units.sum() > 1 else 1.0
+    )
+    root = np.linalg.cholesky(usual / units[:, :, None] / units[:, None, :] + 1e-13 * len(identity) * identity)
+    information = outer_product(here, np.linalg.inv(root).mT / (units * np.sqrt(common))[:, :, None])
+    return own / common < _VANISHED, (np.linalg.eigvalsh(information) < _VANISHED).sum(1)
+
+
+@lru_cache(16)
+def _misfit(density: Density, terms: int | None) -> Density:
+    """Minus half the squared difference from a target, which is one more column."""
+    inputs, split = density.terms.inputs, len(density.parameters) + len(density.columns)
+
+    def misfit(*arrays: Any) -> list[Any]:
+        difference = density.terms(*arrays[:split], *arrays[split + 1 :])[0] - arrays[split]
+        return [-(difference**2).sum() / 2]
+
+    target = variable(() if terms is None else (terms,), np.dtype(np.float64))
+    graph, _ = trace(misfit, *inputs[:split], target, *inputs[split:])
+    return density_of(graph, len(density.parameters), (*density.per_row, terms is None))
+
+
+def _namesakes(restricted: Schema, full: Schema) -> np.ndarray:
+    """For each element of the full model, the one of the same name in the restricted, or -1.
+
+    A position in an array means nothing if the array has changed its size.
+    """
+    shapes = {leaf.name: leaf.shape for leaf in restricted.leaves}
+    position = {name: i for i, name in enumerate(restricted.names)}
+    return np.array(
+        [
+            position.get(name, -1) if any(leaf.labels) or shapes.get(leaf.name) == leaf.shape else -1
+            for leaf in full.leaves
+            for name in leaf.element_names()
+        ]
+    )
+
+
+def _is_irregular(verdicts: np.ndarray) -> np.ndarray:
+    return np.isin(verdicts, [*AT_A_LIMIT, Verdict.UNIDENTIFIED])

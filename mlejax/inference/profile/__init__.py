@@ -1,0 +1,1 @@
+"""The profile likelihood: intervals, curves, contours and surfaces."""

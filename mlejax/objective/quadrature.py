@@ -1,0 +1,154 @@
+"""Integrate a group's random effect out, by adaptive Gauss-Hermite quadrature. One point is Laplace's approximation."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mlejax.compiler.density import Cost, Density, Rewritten
+from mlejax.compiler.differentiation import FORWARD, USUAL, Autodiff
+from mlejax.compiler.graph import Graph, Node, variable
+from mlejax.compiler.rewrites.functions import vectorised
+from mlejax.solvers import implicit
+from mlejax.solvers.linalg import inverse_root
+
+_INNER_STEPS = 200
+_INNER_PASSES = 10
+"""About how many times the rows are evaluated for one value of the integral."""
+
+
+class Integral:
+    """Functions of `(*parameters, *columns, weights, slots, *captured)`, for one pack.
+
+    `given` has the outputs of the row's and the effect's log-densities, and takes the effect after the columns.
+    """
+
+    def __init__(self, given: Density, effect_at: int, points: int, fast: bool) -> None:
+        self._given, self._points, self._effect_at = given, points, effect_at
+        self._effect = given.graph.inputs[effect_at]
+        graph = vectorised(given.graph, given.graph.dependents(given.columns)) if fast else given.graph
+        # What does not depend on the effect is computed once, outside the search for its mode.
+        moving = graph.dependents([self._effect])
+        self._stages = []
+        for output in graph.outputs:
+            inside = [node for node in Graph(graph.inputs, (output,)).nodes if node in moving]
+            held = {
+                each: None for node in inside for each in node.inputs if each not in moving and each.name != "literal"
+            }
+            held = tuple(held) if inside else (output,)  # type: ignore[assignment]
+            self._stages.append((Graph(graph.inputs, held), _cut(output, (self._effect, *held))))  # type: ignore[arg-type]
+
+    def _joint(self, args: Sequence[Any]) -> tuple[implicit.Separable, jax.Array, jax.Array]:
+        """The joint log-density of each slot's rows and effect, the effect's start, and which slots have a group."""
+        given, count = self._given, len(self._given.parameters)
+        params, columns, (weights, slots, start, *captured) = (
+            args[:count],
+            args[count : self._effect_at],
+            args[self._effect_at :],
+        )
+        (row_stage, row_rest), (prior_stage, prior_rest), room = *self._stages, len(slots)
+        axes = [0 if per_row else None for per_row in given.per_row]
+
+        def before(*row: Any) -> list[Any]:
+            return row_stage(*params, *row, start, *captured)
+
+        by_rows = row_stage.dependents(
+            node for node, per_row in zip(given.columns, given.per_row, strict=True) if per_row
+        )
+        held_axes = [0 if node in by_rows else None for node in row_stage.outputs]
+        held = jax.vmap(jax.vmap(before, axes, held_axes), axes, held_axes)(*columns)
+        held_prior = prior_stage(
+            *params, *(None if a == 0 else c for a, c in zip(axes, columns, strict=True)), start, *captured
+        )
+
+        def by_slot(by_strip: jax.Array) -> jax.Array:
+            return by_strip if room == 1 else jax.ops.segment_sum(by_strip, slots, room)
+
+        def joint(flat: jax.Array) -> tuple[jax.Array, jax.Array]:
+            effects = flat.T.reshape(room, *self._effect.shape)
+            of_strip = jax.vmap(lambda effect, _, *row: row_rest(effect, *row)[0], (None, 0, *held_axes))
+            terms = jax.vmap(of_strip, (0, 0, *held_axes))(effects if room == 1 else effects[slots], weights, *held)
+            terms = jnp.where(weights > 0, weights * terms, 0.0)
+            prior = jax.vmap(lambda effect: prior_rest(effect, *held_prior)[0])(effects)
+            return by_slot(terms.sum(1)) + prior, by_slot(jnp.abs(terms).sum(1)) + jnp.abs(prior)
+
+        return joint, jnp.broadcast_to(start.reshape(-1, 1), (start.size, room)), by_slot(weights.sum(1)) > 0
+
+    def _modes(self, args: Sequence[Any]) -> tuple[Any, ...]:
+        joint, start, live = self._joint(args)
+        forward = self._given.mode.forward_gradient
+        mode = implicit.argmax(joint, start, np.zeros(len(start), bool), _INNER_STEPS, forward)
+        at = implicit.evaluate(joint, mode, forward)
+        return joint, live, mode, at.value, *inverse_root(at.information)
+
+    def effects(self, *args: Any) -> tuple[jax.Array, jax.Array]:
+        """Each slot's mode, and the covariance of the normal approximation there."""
+        _, _, mode, _, root, _ = self._modes(args)
+        return mode.T, (root[:, None] * root[None]).sum(2).transpose(2, 0, 1)
+
+    def terms(self, *args: Any) -> jax.Array:
+        """Each slot's marginal log-likelihood, or 0 if it has no group."""
+        joint, live, mode, peak, root, log_determinant = self._modes(args)
+        if self._points == 1:
+            return jnp.where(live, peak + log_determinant + len(mode) * math.log(2 * math.pi) / 2, 0.0)
+        nodes, weights = np.polynomial.hermite_e.hermegauss(self._points)
+        grid = np.array(list(itertools.product(range(self._points), repeat=len(mode))))
+        heights = jax.vmap(lambda z: joint(mode + (root * z[:, None]).sum(1))[0])(nodes[grid])
+        logs = (np.log(weights) + nodes**2 / 2)[grid].sum(1)
+        held = jax.lax.stop_gradient(peak)
+        return jnp.where(live, held + jnp.log(jnp.exp(heights - held + logs[:, None]).sum(0)) + log_determinant, 0.0)
+
+
+def _cut(output: Node, inputs: tuple[Node, ...]) -> Graph:
+    """The graph from `inputs` on, which need not be the inputs that it had."""
+    fresh = {node: variable(node.shape, node.dtype) for node in inputs}
+    return Graph(tuple(fresh.values()), Graph((), (output,)).rewritten(lambda old, _: fresh.get(old)).outputs)
+
+
+class Marginal(Density):
+    """The density of a pack. Its graph is a single call, so what is otherwise read from a graph is given here."""
+
+    def __init__(self, given: Density, effect_at: int, points: int, shape: tuple[int, int], fast: bool) -> None:
+        self.integral = Integral(given, effect_at, points, fast)
+        self._given, self._shape, self._nodes = given, shape, points ** given.graph.inputs[effect_at].size
+        columns = [
+            variable((*shape, *node.shape) if per_row else node.shape, node.dtype)
+            for node, per_row in zip(given.columns, given.per_row, strict=True)
+        ]
+        columns += [variable(shape, np.dtype(np.float64)), variable(shape[:1], np.dtype(np.int64))]
+        inputs = (*given.parameters, *columns, *given.graph.inputs[effect_at:])
+        self._terms = Node("integral", inputs, shape[:1], np.dtype(np.float64), self.integral.terms)
+        total = Node("total", (self._terms,), (), np.dtype(np.float64), jnp.sum)
+        super().__init__(Graph(inputs, (total,)), len(given.parameters), (*given.per_row, True, True))
+
+    @cached_property
+    def terms(self) -> Graph:
+        return Graph(self.graph.inputs, (self._terms,))
+
+    @cached_property
+    def mode(self) -> Autodiff:
+        return USUAL if self._given.mode == USUAL else FORWARD
+
+    @cached_property
+    def guarded(self) -> Graph | None:
+        return None
+
+    def rewritten(self, vectorise: bool) -> Rewritten:
+        return Rewritten(self.graph, None, "it is an integral over a random effect")
+
+    @cached_property
+    def primitives(self) -> set[str]:
+        return self._given.primitives | (set() if self._shape[0] == 1 else {"scatter-add"})
+
+    @cached_property
+    def cost(self) -> Cost:
+        rows, own = math.prod(self._shape), self._given.cost
+        return Cost(rows * own.work * (_INNER_PASSES + self._nodes), rows * own.widest * self._nodes, has_loop=False)
+
+
+marginal = lru_cache(32)(Marginal)

@@ -1,0 +1,64 @@
+"""Tests and tables that take several fits or models."""
+
+from typing import Any
+
+import numpy as np
+
+from mlejax.inference.hypotheses.likelihood_ratio import likelihood_ratio
+from mlejax.inference.hypotheses.score_test import by_score
+from mlejax.model import Model
+from mlejax.results.comparison import Comparison
+from mlejax.results.fit import Fit, Fits
+from mlejax.results.significance import HypothesisTest
+from mlejax.results.state import ResultState, differ_in_responses, quietly
+
+
+@quietly
+def lr_test(
+    restricted: Fit | Fits, full: Fit | Fits, bootstrap: int | None = None, seed: int = 0, *, nested: bool = False
+) -> HypothesisTest:
+    """The likelihood-ratio test of a restricted model within a full one.
+
+    If the null has one parameter on a bound or at infinity, the p-value is from the right mixture of chi-squares. If it
+    is less regular still, the test is refused, unless `bootstrap` gives a number of datasets to simulate from it.
+
+    It is also refused if no point of the full model is found that gives the restricted one, unless `nested` says so.
+    """
+    null, alternative = states = _states([restricted, full])
+    fitted = [None if state.fitted is None and not bootstrap else state.with_data("This test") for state in states]
+    records, other_responses = (null.record, alternative.record), differ_in_responses(null, alternative)
+    outcomes = likelihood_ratio(records, (fitted[0], fitted[1]), other_responses, bootstrap, seed, nested)
+    return HypothesisTest.of("Likelihood-ratio", outcomes, null)
+
+
+@quietly
+def score_test(restricted: Fit | Fits, full_model: Model, data: Any = None, **options: Any) -> HypothesisTest:
+    """The score test of a restricted fit within a model that need not be fitted.
+
+    The information is of the kind of the restricted fit's covariance. By default the full model reads the same data.
+    If it needs others, such as a wider design matrix, give them as to `fit`.
+    """
+    (state,) = _states([restricted])
+    if not isinstance(full_model, Model):
+        raise TypeError(f"score_test takes the full model itself, not a {type(full_model).__name__}.")
+    null = state.with_data("The score test")
+    full = full_model._unfitted(state, data, **options)
+    return HypothesisTest.of("Score", by_score(state.record, null, full), state)
+
+
+@quietly
+def compare(*fits: Fit | Fits, **named: Fit | Fits) -> Comparison:
+    """A table of log-likelihoods, AIC, BIC and Akaike weights. Fits given by keyword go by that name."""
+    every = {f"model {number}": fit for number, fit in enumerate(fits, 1)} | named
+    if not every:
+        raise TypeError("compare needs some fits.")
+    return Comparison(dict(zip(every, _states(list(every.values())), strict=True)))
+
+
+def _states(results: list[Any]) -> list[ResultState]:
+    kinds = {type(result) for result in results}
+    if kinds not in ({Fit}, {Fits}):
+        raise TypeError(f"All must be a Fit, or all Fits, but they are {sorted(kind.__name__ for kind in kinds)}.")
+    if kinds == {Fits} and not all(np.array_equal(result.labels, results[0].labels) for result in results):
+        raise ValueError("The batches do not have the same datasets: their labels differ.")
+    return [result._state for result in results]

@@ -1,1 +1,0 @@
-"""Runs many solves: size buckets, tiles, threads, restarts and retries."""

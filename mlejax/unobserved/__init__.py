@@ -1,1 +1,0 @@
-"""Models with something unobserved: a class for each row, or an effect for each group of rows."""

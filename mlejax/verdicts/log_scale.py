@@ -1,0 +1,47 @@
+"""A scale on which one unit is a factor of e for every coordinate, so that a limit at infinity is a straight line."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlejax.parameters.layout import Layout
+from mlejax.parameters.transforms import ON_BOUND
+
+
+class LogScale(NamedTuple):
+    """A logarithm or a logit is its own position. That of a free coordinate x is asinh(x / linear).
+
+    `linear` is the size below which x is taken as it is, and NaN for the others. `start` is the run's.
+    """
+
+    linear: np.ndarray
+    start: np.ndarray
+
+    @classmethod
+    def at(cls, layout: Layout, points: np.ndarray, curvature: np.ndarray, starts: np.ndarray) -> "LogScale":
+        # An estimate that is a small part of its standard error is near 0 by chance, and its size means nothing.
+        errors = 1 / np.sqrt(curvature)
+        most = np.where(starts != 0, np.minimum(np.abs(starts), 1.0), 1.0)
+        linear = np.fmax(np.minimum(np.abs(points), most) / 100, np.minimum(errors / 30, 1.0)).clip(1e-30)
+        return cls(np.where(layout.logarithmic, np.nan, linear), layout.off_bounds(starts, starts, 0.0))
+
+    def position(self, points: np.ndarray) -> np.ndarray:
+        """It is 0 on a bound, where it has no meaning."""
+        on_bound = np.abs(points) == ON_BOUND
+        return np.where(np.isnan(self.linear), np.where(on_bound, 0.0, points), np.arcsinh(points / self.linear))
+
+    def unit(self, points: np.ndarray) -> np.ndarray:
+        """The move in each coordinate for a move of 1 in its position."""
+        return np.where(np.isnan(self.linear), 1.0, np.hypot(points, self.linear))
+
+    def moved(self, points: np.ndarray, by: np.ndarray) -> np.ndarray:
+        far = self.linear * np.sinh(np.arcsinh(points / self.linear) + by)
+        # The round trip would lose the digits of a small move.
+        return np.where(np.isnan(self.linear) | (np.abs(by) < 1e-6), points + by * self.unit(points), far)
+
+    def derivatives(
+        self, points: np.ndarray, slope: np.ndarray, curvature: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A slope and a curvature in the coordinates, as those in the positions."""
+        unit = self.unit(points)
+        return slope * unit, curvature * unit * unit - np.where(np.isnan(self.linear), 0.0, slope * points)
