@@ -49,9 +49,8 @@ class _Censored:
 
     def check_rows(self, datasets: Datasets) -> None:
         """Other programs' codes for censoring would be read here as gaps, or as impossible rows."""
-        counted, _ = clean(datasets, (), "drop", False, datasets.weights is not None)
-        owner = np.repeat(np.arange(counted.count), counted.lengths)
-        rows, template = counted.rows(np.arange(len(owner))), datasets.template
+        counted, _ = clean(datasets, (), "drop", datasets.weights is not None)
+        (owner, rows), template = counted.in_use(), datasets.template
         named = dict(zip(("lower", "upper"), template, strict=False)) if isinstance(template, tuple) else template
 
         def column(name: Limit) -> Any:
@@ -114,7 +113,7 @@ def censored(
         known = np.isfinite(middle)
         return tails.at(data, np.where(known, middle, np.where(known, middle, 0).mean(-1, keepdims=True)))
 
-    return model.with_density(density, typical, None) if model else density
+    return model._with_density(density, typical, None) if model else density
 
 
 def truncated(
@@ -168,7 +167,7 @@ def truncated(
     if not model:
         return density
     can_sample = model.sample is not None and (value is None or isinstance(value, str))
-    return model.with_density(density, lambda data: plain(data, np), sample if can_sample else None, keep_tails=False)
+    return model._with_density(density, lambda data: plain(data, np), sample if can_sample else None, keep_tails=False)
 
 
 class _Draws(NamedTuple):

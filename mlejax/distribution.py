@@ -1,14 +1,13 @@
 """A model that also knows its distribution function, so that it can be censored and truncated."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from mlejax.kinds.protocol import Function
 from mlejax.model import Model
-
-Function = Callable[..., Any]
 
 
 class Tails(NamedTuple):
@@ -54,6 +53,8 @@ class Distribution(Model):
     `continuous` says that no single value has a probability of its own.
     """
 
+    tails: Tails | None = None
+
     def __init__(
         self,
         logpdf: Function,
@@ -69,20 +70,17 @@ class Distribution(Model):
         super().__init__(logpdf, params, sample, response=response or ("" if logcdf or logsf else None), **more)
         self.tails = Tails.of(logcdf, logsf, response, continuous) if logcdf or logsf else None
 
-    def with_density(
+    def _with_density(
         self, logpdf: Function, view: Function, sample: Function | None, keep_tails: bool = True
     ) -> "Distribution":
         """The same parameters for other rows. `view` makes data of those look like this model's, to find the starts."""
-        definition = self._definition
-        params, starts = definition.params, definition.starts
-        model = Distribution(
-            logpdf,
-            (lambda data: params(view(data))) if callable(params) else params,
-            sample,
-            extra=definition.formula.extra,
+        params, starts = (definition := self._definition).params, definition.starts
+        model = Distribution(logpdf, 0.0, sample, extra=definition.kind.extra)
+        model._definition = definition._replace(
+            kind=model._definition.kind,
+            params=(lambda data: params(view(data))) if callable(params) else params,
             starts=starts and (lambda data: starts(view(data))),
-            prepare=definition.prepare,
+            response=None,
         )
-        model._definition = model._definition._replace(designs=definition.designs)
         model.tails = self.tails if keep_tails else None
         return model

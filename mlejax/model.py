@@ -1,47 +1,74 @@
 """`Model`, the way in to all that mlejax does."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Self, TypedDict, Unpack
 
-import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mlejax.base import limits
 from mlejax.base.labels import Labelled
-from mlejax.base.options import Options
+from mlejax.base.options import (
+    Columns,
+    Constraints,
+    Covariance,
+    Data,
+    DataOptions,
+    FitOptions,
+    MethodName,
+    Missing,
+    Optimiser,
+    Options,
+    Penalties,
+    PointOptions,
+    StartOptions,
+    UnpenalisedOptions,
+    check_options,
+)
 from mlejax.base.penalties import penalties_in
 from mlejax.checks.report import Report, check_density
+from mlejax.compiler.cache import is_accelerator
 from mlejax.compiler.description import describe_rewrites
-from mlejax.compiler.tracing import Formula
 from mlejax.data.coding import read_designs
-from mlejax.engine.plan import is_accelerator
-from mlejax.engine.runs import Engine
+from mlejax.engine.strategy import Strategy
 from mlejax.engine.threads import Threads
 from mlejax.fitting.coefficients import with_coefficients
 from mlejax.fitting.differentiable_fit import estimate
-from mlejax.fitting.problem import Definition, Problem, read_problem
+from mlejax.fitting.evaluation import evaluate_at
+from mlejax.fitting.preparation import read_problem
+from mlejax.fitting.problem import Definition
 from mlejax.fitting.remote import check_executor
-from mlejax.fitting.solving import evaluate_at, fit_problem
+from mlejax.fitting.solving import fit_problem
 from mlejax.inference.covariance.choice import ready_for, with_covariance
 from mlejax.inference.fitted import Fitted, fingerprints
 from mlejax.inference.resampling.folds import assign_folds, held_out, with_rows_repeated
-from mlejax.inference.restoring import options_of, restore, unfitted
-from mlejax.kinds.classes import Latent
-from mlejax.kinds.effects import declare
+from mlejax.kinds.classes import LatentClasses
+from mlejax.kinds.effects import GroupEffects
+from mlejax.kinds.joint import Joint
+from mlejax.kinds.protocol import Function, Kind
+from mlejax.kinds.rows import IndependentRows
 from mlejax.parameters.schema import named_values
 from mlejax.parameters.starts import check_declaration
 from mlejax.results.fit import Fit, Fits
-from mlejax.results.state import ResultState, quietly, warn
+from mlejax.results.state import ResultState, all_quietly, quietly, warn
 from mlejax.results.tables import status_counts
 from mlejax.results.validation import CrossValidation
 from mlejax.solvers.common import Evaluation
 from mlejax.status import Ending, Status
 
-Function = Callable[..., Any]
-Columns = Mapping[str, Any] | None
+
+class ModelOptions(TypedDict, total=False):
+    """The arguments of `Model` that say how to read the data and where to start, for any kind of likelihood."""
+
+    starts: Function | None
+    prepare: Function | None
+    columns: Mapping[str, Any] | None
+    designs: Mapping[str, str] | None
+    response: str | None
 
 
+@all_quietly
 class Model:
     """A likelihood for independent observations.
 
@@ -55,11 +82,11 @@ class Model:
         starts: `starts(data)` gives better starts for many datasets of one length at once. Its NumPy arrays, and the
             values that it gives, have a leading axis over them. A function for `params` is then called only once.
         prepare: `prepare(data)` turns each table that is passed in into the one that the density reads.
+        columns: Arrays that are added to the data by name. They belong to the rows of one table.
         designs: R-style formulas, such as `{"x": "age + site"}`. Each one's design is added to the row under its key.
         response: The name of the column whose density this is. Fits of different responses are then never compared.
     """
 
-    @quietly
     def __init__(
         self,
         logpdf: Function,
@@ -70,23 +97,21 @@ class Model:
         fisher: Function | None = None,
         starts: Function | None = None,
         prepare: Function | None = None,
+        columns: Mapping[str, Any] | None = None,
         designs: Mapping[str, str] | None = None,
         response: str | None = None,
     ) -> None:
-        functions = {"sample": sample, "extra": extra, "fisher": fisher, "starts": starts, "prepare": prepare}
-        for name, function in {"The density": logpdf, **functions}.items():
-            if not (callable(function) or (function is None and name != "The density")):
-                raise TypeError(f"{name} must be a function, not {type(function).__name__}.")
-        check_declaration(with_coefficients(params, None, {}))
-        self._definition = Definition(
-            Formula(logpdf, extra, False, sample, fisher),
-            params,
-            starts=starts,
-            prepare=prepare,
-            designs=read_designs(designs) if designs else {},
-            response=response,
-            check=getattr(logpdf, "check_rows", None),
-        )
+        _require_functions(logpdf, sample=sample, extra=extra, fisher=fisher)
+        kind = IndependentRows(logpdf, sample, extra, fisher)
+        self._definition = _defined(kind, params, starts, prepare, columns, designs, response)
+
+    @classmethod
+    def _of(cls, kind: Kind, params: Any, **options: Unpack[ModelOptions]) -> Self:
+        """What the constructor of each other kind of likelihood ends with."""
+        check_options("This model", options, ModelOptions)
+        model = object.__new__(cls)
+        model._definition = _defined(kind, params, **options)
+        return model
 
     @classmethod
     def joint(
@@ -107,9 +132,8 @@ class Model:
                 the number of terms, or else the arrays' common length.
             fisher: `fisher(params, data)` gives the expected information of the dataset.
         """
-        model = cls(loglik, params, sample, fisher=fisher)
-        model._definition = Definition(model._definition.formula._replace(joint=True), params, nobs)
-        return model
+        _require_functions(loglik, sample=sample, fisher=fisher)
+        return cls._of(Joint(loglik, sample, nobs, fisher), params)
 
     @classmethod
     def latent(
@@ -120,7 +144,9 @@ class Model:
         sample: Function | None = None,
         *,
         relabel: Function | None = None,
-        **more: Any,
+        extra: Function | None = None,
+        fisher: Function | None = None,
+        **options: Unpack[ModelOptions],
     ) -> "Model":
         """A likelihood that sums over an unobserved class of each row. By default it is fitted with restarts.
 
@@ -131,14 +157,12 @@ class Model:
             sample: As for `Model`.
             relabel: `relabel(params)` puts the classes in a standard order. Its NumPy arrays have a leading axis over
                 many fits.
-            **more: The other arguments of `Model`.
+            extra: As for `Model`.
+            fisher: As for `Model`.
+            **options: `starts`, `prepare`, `columns`, `designs` and `response`, as for `Model`.
         """
-        if not (isinstance(states, int | np.integer) and 0 < states <= limits.MOST_CLASSES):
-            raise ValueError(f"states= must be a whole number from 1 to {limits.MOST_CLASSES:,}, not {states!r}.")
-        latent = Latent(logpdf, int(states), relabel)
-        model = cls(latent.marginal if callable(logpdf) else logpdf, params, sample, **more)
-        model._definition = model._definition._replace(latent=latent)
-        return model
+        _require_functions(logpdf, sample=sample, relabel=relabel, extra=extra, fisher=fisher)
+        return cls._of(LatentClasses(logpdf, states, relabel, sample, extra, fisher), params, **options)
 
     @classmethod
     def mixed(
@@ -167,40 +191,67 @@ class Model:
             effect_sample: `effect_sample(key, params)` draws an effect.
             designs: As for `Model`.
         """
-        mixed = declare(logpdf, effect_logpdf, effect, group, points)
-        if (sample is None) != (effect_sample is None):
-            raise ValueError("To simulate, a mixed model needs both sample= and effect_sample=.")
-
-        def given_the_start(params: Any, row: Any) -> Any:
-            return logpdf(params, jnp.asarray(mixed.effect), row)
-
-        model = cls(given_the_start, params, sample, designs=designs)
-        formula = model._definition.formula._replace(effect_sample=effect_sample)
-        model._definition = model._definition._replace(formula=formula, mixed=mixed)
-        return model
+        _require_functions(logpdf, effect_logpdf, sample=sample, effect_sample=effect_sample)
+        kind = GroupEffects(logpdf, effect, effect_logpdf, group, points, sample, effect_sample)
+        return cls._of(kind, params, designs=designs)
 
     @property
     def logpdf(self) -> Function:
-        return self._definition.formula.logpdf
+        return self._definition.kind.logpdf
 
     @property
     def sample(self) -> Function | None:
-        return self._definition.formula.sample
+        return self._definition.kind.sample
 
-    @quietly
-    def fit(self, data: Any, **options: Any) -> Fit:
-        """Find the maximum of the likelihood for one dataset.
+    def fit(
+        self,
+        data: Data,
+        *,
+        weights: str | ArrayLike | None = None,
+        sampling_weights: str | ArrayLike | None = None,
+        shared: Columns | None = None,
+        constants: Columns | None = None,
+        missing: Missing = "raise",
+        start: Any = None,
+        fixed: Mapping[str, Any] | None = None,
+        method: MethodName | Optimiser = "newton",
+        restarts: int | None = None,
+        seed: int = 0,
+        cov: Covariance = "auto",
+        penalty: Penalties = None,
+        constraints: Constraints = None,
+        max_steps: int | None = None,
+        tol: float = 1e-10,
+        progress: bool | None = None,
+        rewrite: bool = True,
+    ) -> Fit:
+        """Find the maximum of the likelihood for one dataset. It warns unless the status is `CONVERGED`.
 
         Args:
             data: An array, a list of numbers, a series, a tuple or dict of these, or a data frame.
-            **options: `weights`, `sampling_weights`, `shared`, `constants`, `missing`, `start`, `fixed`, `method`,
-                `restarts`, `seed`, `cov`, `penalty`, `constraints`, `max_steps`, `tol`, `progress` and `rewrite`,
-                as in docs/fitting.md.
+            weights: Counts, as an array or the name of a column. The result is that of the rows repeated so often.
+            sampling_weights: Survey, inverse-probability or signed weights, likewise. The covariance is then robust.
+            shared: More columns, which are added to the data by name.
+            constants: Values for the whole dataset, which are added to each row by name and are given to `extra`.
+            missing: What a gap in a column that is read does: "raise", "drop" its row, or "keep" it as NaN.
+            start: Values in place of some or all of the starts, or a function of a dataset that gives them.
+            fixed: Parameters or single elements to hold, such as `{"beta[2]": 0}`.
+            method: "newton", "scoring", "bhhh", "em", "lbfgs", or an optax optimiser.
+            restarts: The number of starts, yours first. By default, more are tried where yours may have missed.
+            seed: For those starts, and for anything else that is drawn.
+            cov: "observed", "expected", "opg", "sandwich", `ml.cluster(labels)`, `ml.hac(lags)`, or None for none.
+                "auto" is "observed", or with sampling weights "sandwich".
+            penalty: `ml.l1`, `ml.l2` or `ml.prior`, or a list of them.
+            constraints: `ml.equal(g)` or `ml.at_least(g)`, or a list of them.
+            max_steps: For each run. By default 1,000, or 10,000 for EM and first-order methods.
+            tol: The log-likelihood that may be left to gain.
+            progress: Whether to show a bar. By default one shows after 2 seconds, in a terminal or a notebook.
+            rewrite: False turns off the rewrites for speed, and the warm start of a large fit.
 
         Raises:
             ValueError: The data or the options are unusable, or no start has a finite log-likelihood.
         """
-        fit = Fit(_fitted(*self._problem(data, options), many=False))
+        fit = Fit(self._fitted(data, _options_among(locals()), many=False))
         if fit.status == Status.INVALID:
             raise ValueError(fit.message)
         if notes := fit._record.notes:
@@ -209,9 +260,29 @@ class Model:
             warn(f"{fit.status}. {fit.message}")
         return fit
 
-    @quietly
     def fit_many(
-        self, data: Any, by: Any = None, shared: Columns = None, *, executor: Any = None, **options: Any
+        self,
+        data: Data,
+        by: str | Sequence[str] | ArrayLike | None = None,
+        shared: Columns | None = None,
+        *,
+        executor: Any = None,
+        weights: str | ArrayLike | None = None,
+        sampling_weights: str | ArrayLike | None = None,
+        constants: Columns | None = None,
+        missing: Missing = "raise",
+        start: Any = None,
+        fixed: Mapping[str, Any] | None = None,
+        method: MethodName | Optimiser = "newton",
+        restarts: int | None = None,
+        seed: int = 0,
+        cov: Covariance = "auto",
+        penalty: Penalties = None,
+        constraints: Constraints = None,
+        max_steps: int | None = None,
+        tol: float = 1e-10,
+        progress: bool | None = None,
+        rewrite: bool = True,
     ) -> Fits:
         """Fit each of many datasets. One dataset's values never make this raise.
 
@@ -220,25 +291,45 @@ class Model:
             by: A column name, a list of names, or an array of labels. Groups come out sorted by label.
             shared: Columns common to all the datasets, which must then be of one length.
             executor: A Dask client, or a `concurrent.futures` executor, to spread the datasets over.
-            **options: As for `fit`. `constants` has one value for each dataset, and `start` and `fixed` may have.
+            weights: Counts, as an array or the name of a column. The result is that of the rows repeated so often.
+            sampling_weights: Survey, inverse-probability or signed weights, likewise. The covariance is then robust.
+            constants: Values for each dataset, which are added to each row by name and are given to `extra`.
+            missing: What a gap in a column that is read does: "raise", "drop" its row, or "keep" it as NaN.
+            start: Values in place of some or all of the starts, or a function of a dataset that gives them.
+                A leading axis gives one for each dataset.
+            fixed: Parameters or single elements to hold, such as `{"beta[2]": 0}`.
+                A leading axis gives one for each dataset.
+            method: "newton", "scoring", "bhhh", "em", "lbfgs", or an optax optimiser.
+            restarts: The number of starts, yours first. By default, more are tried where yours may have missed.
+            seed: For those starts, and for anything else that is drawn.
+            cov: "observed", "expected", "opg", "sandwich", `ml.cluster(labels)`, `ml.hac(lags)`, or None for none.
+                "auto" is "observed", or with sampling weights "sandwich".
+            penalty: `ml.l1`, `ml.l2` or `ml.prior`, or a list of them.
+            constraints: `ml.equal(g)` or `ml.at_least(g)`, or a list of them.
+            max_steps: For each run. By default 1,000, or 10,000 for EM and first-order methods.
+            tol: The log-likelihood that may be left to gain.
+            progress: Whether to show a bar. By default one shows after 2 seconds, in a terminal or a notebook.
+            rewrite: False turns off the rewrites for speed, and the warm start of a large fit.
         """
         check_executor(executor)
-        problem, settings = self._problem(data, {"by": by, "shared": shared, **options}, many=True)
-        fits = Fits(_fitted(problem, settings, True, executor))
+        fits = Fits(self._fitted(data, _options_among(locals()), True, executor))
         ending, notes = fits._record.estimates.ending, fits._record.notes
         if (troubled := np.flatnonzero(ending > Ending.SCORE_ONLY)).size:
             opening = f"Not every fit converged to an interior maximum: {status_counts(ending)}."
         elif (troubled := np.array(sorted(notes), int)).size:
             opening = f"{len(notes):,} of the fits have no covariance."
         if troubled.size:
-            warn(
-                f"{opening} The first is dataset {fits.labels[troubled[:1]].tolist()[0]!r}: {fits[troubled[0]].message}"
-            )
+            (label,) = fits.labels[troubled[:1]].tolist()
+            warn(f"{opening} The first is dataset {label!r}: {fits[troubled[0]].message}")
         return fits
 
-    @quietly
     def cross_validate(
-        self, data: Any, penalties: Iterable[Any], folds: Any = 5, groups: Any = None, **options: Any
+        self,
+        data: Data,
+        penalties: Iterable[Penalties],
+        folds: Any = 5,
+        groups: Any = None,
+        **options: Unpack[UnpenalisedOptions],
     ) -> CrossValidation:
         """The held-out log-likelihood under each penalty, and the fit to all the data with the best.
 
@@ -247,13 +338,14 @@ class Model:
             penalties: What to try for `penalty=`. A strength is the same in the folds as in the final fit.
             folds: How many, drawn with `seed=`. Or a column name or labels that give each row's fold.
             groups: A column name or labels, for rows that must be held out together.
-            **options: As for `fit`.
+            **options: Any of the options of `fit` but `penalty`.
         """
         penalties = list(penalties) if isinstance(penalties, Iterable) else []
         if not penalties or "penalty" in options:
             raise ValueError("cross_validate takes a list of the penalties to try, in place of penalty=.")
         limits.check_restarts(len(penalties), options.get("restarts") or 1)
-        problem, settings = self._problem(data, options | {"penalty": penalties[-1]})
+        check_options("cross_validate", options, UnpenalisedOptions)
+        problem, settings = read_problem(self._definition, data, {**options, "penalty": penalties[-1]}, False)
         if groups is None and isinstance(folds, int | np.integer):
             problem = with_rows_repeated(problem, int(folds))
         fold = assign_folds(problem, folds, groups, settings.seed)
@@ -264,14 +356,13 @@ class Model:
         result.best = self.fit(data, penalty=result.best_penalty, **options)
         return result
 
-    @quietly
     def estimate(
         self,
-        data: Any,
-        weights: Any = None,
-        penalty: Any = None,
+        data: Data,
+        weights: ArrayLike | None = None,
+        penalty: Penalties = None,
         start: Any = None,
-        fixed: Any = None,
+        fixed: Mapping[str, Any] | None = None,
         max_steps: int = 1000,
     ) -> Any:
         """The estimates as a pure JAX function, for use inside `jit`, `vmap` and `grad`.
@@ -279,77 +370,81 @@ class Model:
         It is differentiable in the data, the weights, the strength of `ml.l2`, and what the model's functions close
         over. There is one start and no check of the data, and anything but a regular maximum gives NaN.
         """
-        return estimate(self._definition, data, weights, penalty, start, fixed, max_steps)
+        return estimate(self._definition, data, weights, Options(start, fixed, penalty=penalty, max_steps=max_steps))
 
-    @quietly
-    def loglik(self, params: Any, data: Any, **options: Any) -> float:
+    def loglik(self, params: Any, data: Data, **options: Unpack[PointOptions]) -> float:
         """The log-likelihood at `params`. It takes the options of `fit` that describe the data.
 
         The `params` of a fit bring its coding of any formula with them. For plain values it is learned from `data`.
         """
-        return float(self._evaluate(params, data, options, "value").value[0])
+        return float(self._evaluate("loglik", params, data, options).value[0])
 
-    @quietly
-    def score(self, params: Any, data: Any, **options: Any) -> np.ndarray:
+    def score(self, params: Any, data: Data, **options: Unpack[PointOptions]) -> np.ndarray:
         """The gradient of `loglik` on the natural scale, in the order of `Fit.names`."""
-        return np.array(self._evaluate(params, data, options, "first_order").score[0])
+        return np.array(self._evaluate("score", params, data, options).score[0])
 
-    @quietly
-    def information(self, params: Any, data: Any, **options: Any) -> np.ndarray:
+    def information(self, params: Any, data: Data, **options: Unpack[PointOptions]) -> np.ndarray:
         """Minus the Hessian of `loglik` on the natural scale, in the order of `Fit.names`."""
-        information = self._evaluate(params, data, options, "second_order").information[0]
+        information = self._evaluate("information", params, data, options).information.full()[0]
         return np.asarray((information + information.T) / 2)
 
-    @quietly
-    def check(self, data: Any, **options: Any) -> Report:
-        """Examine the density at its start, without fitting. It takes the options of `fit`."""
-        problem, _ = self._problem(data, options)
-        hessian = problem.starts.layout.size <= limits.MOST_PARAMETERS_CHECKED_WITHOUT_COV
-        job = problem.job(problem.parts[0], Threads(), hessian=hessian)
-        return check_density(Engine(job, np.arange(1), Options.tol), problem.starts.point[0])
+    def check(self, data: Data, **options: Unpack[StartOptions]) -> Report:
+        """Examine the density at its start, without fitting.
 
-    @quietly
-    def rewrites(self, data: Any, **options: Any) -> str:
+        It takes `weights`, `sampling_weights`, `shared`, `constants`, `missing`, `start` and `fixed` of `fit`.
+        """
+        check_options("check", options, StartOptions)
+        problem, _ = read_problem(self._definition, data, options, False)
+        engine = problem.engine(problem.parts[0], Threads(), Strategy.for_checks(problem.layout.size))
+        return check_density(engine, problem.starts.point[0])
+
+    def rewrites(self, data: Data, **options: Unpack[DataOptions]) -> str:
         """Describe the corrections made to the density, and the rewrites made when there is enough work to repay them.
 
-        `data` is one dataset.
+        `data` is one dataset. The options are `weights`, `sampling_weights`, `shared`, `constants` and `missing`.
         """
-        return describe_rewrites(self._problem(data, options)[0].parts[0].traced.density, not is_accelerator())
+        check_options("rewrites", options, DataOptions)
+        (part,) = read_problem(self._definition, data, options, False)[0].parts
+        return describe_rewrites(part.traced.density, not is_accelerator())
 
-    def _problem(self, data: Any, arguments: Mapping[str, Any], many: bool = False) -> tuple[Problem, Options]:
-        return read_problem(self._definition, data, arguments, many)
-
-    def _evaluate(self, params: Any, data: Any, options: Mapping[str, Any], quantity: str) -> Evaluation:
+    def _evaluate(self, call: str, params: Any, data: Data, options: Mapping[str, Any]) -> Evaluation:
+        check_options(call, options, PointOptions)
         arrays = [value for _, value in named_values(params)[0] if isinstance(value, Labelled)]
         codings = {key: coding for array in arrays for key, coding in (array.codings or {}).items()}
+        quantity = {"loglik": "value", "score": "first_order", "information": "second_order"}[call]
         return evaluate_at(read_problem(self._definition, data, options, False, codings)[0], params, quantity)
 
-    def _restore(self, state: ResultState, data: Any, **options: Any) -> Fitted:
-        arguments = options_of(state.record, state.many, options)
-        problem, settings = read_problem(self._definition, data, arguments, state.many, state.record.codings)
-        return restore(state.record, ready_for(problem, settings.cov), settings)
-
-    def _unfitted(self, state: ResultState, data: Any, **options: Any) -> Fitted:
-        """The model at its starts, on the rows of another model's result."""
-        if data is None:
-            fitted = state.with_data("This")
-            if (
-                fitted.problem.collection is None
-                or fitted.formula.joint != self._definition.formula.joint
-                or self._definition.prepare not in (None, fitted.problem.definition.prepare)
-            ):
-                raise ValueError("The two models read their data differently, so give data= too.")
-            data = fitted.problem.collection.chosen(fitted.members)
-        arguments = {"missing": state.record.recipe.missing, **options}
-        return unfitted(state.record, *self._problem(data, arguments, state.many))
+    def _fitted(self, data: Data, arguments: Mapping[str, Any], many: bool, executor: Any = None) -> ResultState:
+        problem, options = read_problem(self._definition, data, arguments, many)
+        problem = ready_for(problem, options.cov)
+        with ThreadPoolExecutor(1) as pool:
+            # The digest of the data is made while the solver leaves a core idle.
+            prints = pool.submit(fingerprints, problem)
+            record = fit_problem(problem, options, many, executor)
+        record, fitted = with_covariance(record, Fitted.of(problem, options, record, prints.result()), options.cov)
+        return ResultState(record, fitted, many, problem.collection.keys if problem.collection else None)
 
 
-def _fitted(problem: Problem, options: Options, many: bool, executor: Any = None) -> ResultState:
-    problem = ready_for(problem, options.cov)
-    with ThreadPoolExecutor(1) as pool:
-        # The digest of the data is made while the solver leaves a core idle.
-        prints = pool.submit(fingerprints, problem)
-        solution = fit_problem(problem, options, many, executor)
-    fitted = Fitted.of(problem, options, solution, prints.result())
-    record, fitted = with_covariance(solution.record, fitted, options.cov)
-    return ResultState(record, fitted, many, problem.collection.keys if problem.collection else None)
+def _options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name in FitOptions.__optional_keys__}
+
+
+def _require_functions(*densities: Any, **optional: Any) -> None:
+    named = [("The density", each) for each in densities] + [pair for pair in optional.items() if pair[1] is not None]
+    for name, function in named:
+        if not callable(function):
+            raise TypeError(f"{name} must be a function, not {type(function).__name__}.")
+
+
+def _defined(
+    kind: Kind,
+    params: Any,
+    starts: Any = None,
+    prepare: Any = None,
+    columns: Any = None,
+    designs: Any = None,
+    response: Any = None,
+) -> Definition:
+    _require_functions(starts=starts, prepare=prepare)
+    quietly(check_declaration)(with_coefficients(params, None, {}))
+    return Definition(kind, params, starts, prepare, columns or {}, read_designs(designs) if designs else {}, response)

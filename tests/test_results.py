@@ -85,7 +85,7 @@ def test_a_pickled_fit_of_a_lambda_opens_in_a_new_process():
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
-        ({"restart": 3}, "Did you mean restarts="),
+        ({"restart": 3}, "Did you mean 'restarts'"),
         ({"restarts": 0}, "restarts= must be a whole number"),
         ({"restarts": 10**6}, "restarts= is limited"),
         ({"method": "bfgs"}, "method= must be one of"),

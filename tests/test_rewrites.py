@@ -12,8 +12,10 @@ from numpy.testing import assert_allclose
 
 import mlejax as ml
 from mlejax.engine import plan
-from mlejax.engine.runs import Engine
+from mlejax.engine.strategy import Strategy
 from mlejax.engine.threads import Threads
+from mlejax.fitting.preparation import read_problem
+from mlejax.fitting.problem import definition_of
 from tests import models
 
 N = 300
@@ -43,10 +45,10 @@ def rewrite_even_small_work():
 
 def rewritten(logpdf, point, data):
     """The kernel, if there is one, and the value, score and information."""
-    problem, _ = ml.Model(logpdf, point)._problem(data, {"weights": WEIGHTS})
-    job, starts = problem.job(problem.parts[0], Threads(), rewrite=True), problem.starts.point
-    at = Engine(job, np.arange(1), 1e-10).evaluate(starts)
-    return job.objective.kernel, (at.value[0], at.score[0], at.information[0])
+    problem, _ = read_problem(definition_of(ml.Model(logpdf, point)), data, {"weights": WEIGHTS}, False)
+    engine = problem.engine(problem.parts[0], Threads(), Strategy(rewrite=True))
+    job, at = engine.job, engine.evaluate(problem.starts.point)
+    return job.objective.kernel, (at.value[0], at.score[0], at.information.full()[0])
 
 
 def by_plain_autodiff(logpdf, point, data):

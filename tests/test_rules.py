@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mlejax.parameters.transforms import ON_BOUND
+from mlejax.solvers.information import Dense
 from mlejax.status import STATUS_OF, Ending, Status, Verdict
 from mlejax.verdicts import evidence, rules
 from mlejax.verdicts.rules import Course, Evidence, Side
@@ -151,16 +152,16 @@ class TestEvidence:
     def test_a_profile_is_a_schur_complement(self):
         # The block that is solved for has the inverse [[3, -1], [-1, 4]] / 11. The rest must not be read.
         covariance = np.array([[3, -1, np.nan], [-1, 4, np.nan], [np.nan] * 3]) / 11
-        covariance = evidence.conditional(covariance, np.array([True, True, False]))
-        at = evidence.profile(np.array([1.0, 2, 3]), INFORMATION, covariance)
+        covariance = Dense(covariance).masked(np.array([True, True, False]))
+        at = evidence.profile(np.array([1.0, 2, 3]), Dense(INFORMATION), covariance)
         assert_allclose(at.tangents[:, 2], [-7 / 11, 6 / 11, 1])
         assert at.curvature[2] == pytest.approx(1 / np.linalg.inv(INFORMATION)[2, 2])
         assert at.slope[2] == pytest.approx(3 + 5 / 11)
         assert_allclose([at.slope[:2], at.curvature[:2]], 0, atol=1e-14)
 
     def test_each_held_coordinate_is_profiled_with_the_others_held(self):
-        covariance = evidence.conditional(np.full((3, 3), 1 / 4), np.array([True, False, False]))
-        at = evidence.profile(np.array([1.0, 2, 3]), INFORMATION, covariance)
+        covariance = Dense(np.full((3, 3), 1 / 4)).masked(np.array([True, False, False]))
+        at = evidence.profile(np.array([1.0, 2, 3]), Dense(INFORMATION), covariance)
         assert_allclose(at.curvature, [0, 3 - 1 / 4, 5 - 4 / 4])
         assert_allclose(at.slope, [0, 2 - 1 / 4, 3 - 2 / 4])
 
@@ -177,13 +178,15 @@ class TestEvidence:
         ],
     )
     def test_the_loosest_of_independent_coordinates(self, diagonal, free, stretch, expected):
-        found = evidence.loosest(np.diag(np.array(diagonal, float)), np.array(free, bool), np.array(stretch, float))
+        found = evidence.loosest(
+            Dense(np.diag(np.array(diagonal, float))), np.array(free, bool), np.array(stretch, float)
+        )
         assert np.flatnonzero(found).tolist() == expected
 
     def test_one_coordinate_is_held_for_each_ridge(self):
         information = np.diag([0.0, 0, 0, 0, 7])
         information[:2, :2], information[2:4, 2:4] = np.outer([1, 2], [1, 2]), np.outer([3, -1], [3, -1])
-        found = evidence.loosest(information, np.ones(5, bool), np.ones(5))
+        found = evidence.loosest(Dense(information), np.ones(5, bool), np.ones(5))
         assert [found[:2].sum(), found[2:4].sum(), found[4]] == [1, 1, 0]
 
     @pytest.mark.parametrize("side", [-1, 1])
@@ -201,7 +204,7 @@ class TestEvidence:
     )
     def test_pressing_on_a_bound_in_any_units(self, side, outward, curvature, own, expected):
         unit = np.array([1e-9, 1, 1e9])
-        at = evidence.Profile(side * outward / unit, curvature / unit**2, None)
+        at = evidence.LocalProfile(side * outward / unit, curvature / unit**2, None)
         found = evidence.presses_on_its_bound(np.full(3, side * ON_BOUND), at, own / unit**2, unit)
         assert found.tolist() == [expected] * 3
 
@@ -222,7 +225,7 @@ class TestEvidence:
     "function",
     [
         *(rules.verdicts, rules.ending, rules.course, rules.is_confirmed, rules.grows_without_limit),
-        *(evidence.conditional, evidence.profile, evidence.presses_on_its_bound),
+        *(evidence.profile, evidence.presses_on_its_bound),
         *(evidence.looseness, evidence.loosest, evidence.is_singular),
     ],
     ids=lambda function: function.__name__,
@@ -239,16 +242,15 @@ def test_one_run_in_jax_is_as_many_in_numpy(rng, function):
 
     runs = Evidence(*(flags(0.08, 4) for _ in MARKS), flags(0.9), flags(0.1), sizes(-12, -3), sizes(-6, 2))
     root = rng.normal(size=(300, 4, 8)) * sizes(-4, 1, 4, 1)
-    information, free = root @ root.mT, flags(0.7, 4)
-    at = evidence.Profile(signed(-9, 0, 4), signed(-9, 0, 4), information)
+    information, free = Dense(root @ root.mT), flags(0.7, 4)
+    at = evidence.LocalProfile(signed(-9, 0, 4), signed(-9, 0, 4), information.full())
     args = {
         rules.verdicts: [runs],
         rules.ending: [runs],
         rules.course: [*rng.integers(len(Side), size=(2, 300, 4)), flags(0.5, 4), flags(0.5, 4)],
         rules.is_confirmed: [signed(-9, -5), np.zeros(300), sizes(-10, -5), sizes(0, 8)],
         rules.grows_without_limit: [sizes(-1, 1) for _ in range(4)],
-        evidence.conditional: [information, free],
-        evidence.profile: [signed(-1, 1, 4), information, rng.normal(size=(300, 4, 4))],
+        evidence.profile: [signed(-1, 1, 4), information, Dense(rng.normal(size=(300, 4, 4)))],
         evidence.presses_on_its_bound: [signed(0, 0, 4) * ON_BOUND, at, sizes(-3, 3, 4), sizes(-1, 1, 4)],
         evidence.looseness: [information, free, sizes(-1, 1, 4)],
         evidence.loosest: [information, free, sizes(-1, 1, 4)],

@@ -75,3 +75,8 @@ def check_memory(datasets: int, restarts: int, bytes_per_run: int, covariance_el
             f"The covariances would take {needed / 2**30:,.0f} GiB, and the limit is {MOST_COVARIANCE_BYTES >> 30} "
             "GiB. Use cov=None, or split the datasets over several calls."
         )
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")

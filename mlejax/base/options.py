@@ -1,50 +1,111 @@
-"""The options of `fit` and `fit_many`, checked."""
-
-__lazy_modules__ = ["optax"]
+"""The options that calls take, with their types, defaults and checks. `Model.fit` says what each one means."""
 
 import difflib
 import numbers
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypedDict, get_args, runtime_checkable
 
-import optax
+from numpy.typing import ArrayLike
 
-from mlejax.base import limits
 from mlejax.base.labels import index_of
-from mlejax.base.penalties import constraints_in, penalties_in
-from mlejax.base.robust import name_of
+from mlejax.base.penalties import Constraint, Norm, Prior, constraints_in, penalties_in
+from mlejax.base.robust import Cluster, CovarianceName, Hac, name_of
 from mlejax.base.wording import listing
-from mlejax.data.cleaning import MISSING_POLICIES
-from mlejax.engine.attempts import NEWTON_STEPS, Strategy
-from mlejax.fitting.restrictions import Restrictions
 
-_FIRST_ORDER_STEPS = 10_000
-_NEWTON_LIKE = ("newton", "scoring", "bhhh", "em")
+Data = Any
+"""An array, a list of numbers, a series, a tuple or dict of these, or a data frame."""
+Columns = Mapping[str, Any] | Data
+Missing = Literal["raise", "drop", "keep"]
+MethodName = Literal["newton", "scoring", "bhhh", "em", "lbfgs"]
+Covariance = CovarianceName | Literal["auto"] | Cluster | Hac | None
+Penalties = Norm | Prior | Sequence[Norm | Prior] | None
+Constraints = Constraint | Sequence[Constraint] | None
+
+
+@runtime_checkable
+class Optimiser(Protocol):
+    """One of optax's, such as `optax.adam(0.01)`."""
+
+    @property
+    def init(self) -> Callable[..., Any]: ...
+    @property
+    def update(self) -> Callable[..., Any]: ...
+
+
+class DataOptions(TypedDict, total=False):
+    weights: str | ArrayLike | None
+    sampling_weights: str | ArrayLike | None
+    shared: Columns | None
+    constants: Columns | None
+    missing: Missing
+
+
+class BatchOptions(DataOptions, total=False):
+    by: str | Sequence[str] | ArrayLike | None
+
+
+class PointOptions(DataOptions, total=False):
+    fixed: Mapping[str, Any] | None
+
+
+class StartOptions(PointOptions, total=False):
+    start: Any
+
+
+class SearchOptions(StartOptions, total=False):
+    seed: int
+    progress: bool | None
+    rewrite: bool
+
+
+class ScoreTestOptions(SearchOptions, BatchOptions):
+    pass
+
+
+class UnpenalisedOptions(SearchOptions, total=False):
+    method: MethodName | Optimiser
+    restarts: int | None
+    cov: Covariance
+    constraints: Constraints
+    max_steps: int | None
+    tol: float
+
+
+class FitOptions(UnpenalisedOptions, BatchOptions, total=False):
+    penalty: Penalties
+
+
+def check_options(call: str, options: Mapping[str, Any], allowed: Any) -> None:
+    """`allowed` is one of the classes above. An option that the call would not use is an error."""
+    known = sorted(allowed.__optional_keys__)
+    for name in options.keys() - set(known):
+        guess = "".join(f" Did you mean {match}=?" for match in difflib.get_close_matches(name, known, 1, 0.8))
+        raise TypeError(f"{call} has no option {name}=.{guess} Its options are {listing(known, len(known))}.")
 
 
 @dataclass(frozen=True)
 class Options:
+    """Those that are left once the data have been read."""
+
     start: Any = None
     fixed: Mapping[str, Any] | None = None
-    method: Any = "newton"
+    method: MethodName | Optimiser = "newton"
     restarts: int | None = None
     seed: int = 0
-    missing: str = "raise"
-    cov: Any = "observed"
-    penalty: Any = None
-    constraints: Any = None
+    missing: Missing = "raise"
+    cov: Covariance = "observed"
+    penalty: Penalties = None
+    constraints: Constraints = None
     max_steps: int | None = None
     tol: float = 1e-10
     progress: bool | None = None
     rewrite: bool = True
 
     def __post_init__(self) -> None:
-        if not (callable(getattr(self.method, "init", None)) and callable(getattr(self.method, "update", None))):
-            _require_one_of(
-                "method", self.method, (*_NEWTON_LIKE, "lbfgs"), ", or an optimiser such as optax.adam(0.01)"
-            )
-        _require_one_of("missing", self.missing, MISSING_POLICIES)
+        if not isinstance(self.method, Optimiser):
+            _require_one_of("method", self.method, get_args(MethodName), ", or an optimiser such as optax.adam(0.01)")
+        _require_one_of("missing", self.missing, get_args(Missing))
         name_of(self.cov)
         penalties_in(self.penalty)
         constraints_in(self.constraints)
@@ -60,39 +121,9 @@ class Options:
         if self.fixed is not None and not isinstance(self.fixed, Mapping) and index_of(self.fixed) is None:
             raise ValueError('fixed= must be a dict of names and values, such as {"beta[2]": 0}.')
 
-    def strategy(self, parameters: int) -> Strategy:
-        optimiser = None if self.method in _NEWTON_LIKE else self.method
-        if self.method == "lbfgs":
-            optimiser = optax.lbfgs()
-        hessian = optimiser is None or self.cov is not None or parameters <= limits.MOST_PARAMETERS_CHECKED_WITHOUT_COV
-        if hessian:
-            limits.check_hessian(parameters)
-        max_steps = self.max_steps or (
-            NEWTON_STEPS if optimiser is None and self.method != "em" else _FIRST_ORDER_STEPS
-        )
-        return Strategy(
-            optimiser,
-            hessian,
-            int(max_steps),
-            self.restarts,
-            int(self.seed),
-            self.max_steps is None,
-            self.rewrite and self.method == "newton",
-            self.method if self.method in _NEWTON_LIKE[1:] else None,
-        )
-
-    def check_method(self, restrictions: Restrictions) -> None:
-        if restrictions.constrained and self.method not in _NEWTON_LIKE:
-            raise ValueError('ml.l1 and constraints= need second derivatives. Use method="newton".')
-
-
-def read_options(given: Mapping[str, Any], sampled: bool = False) -> Options:
-    known = [field.name for field in fields(Options)]
-    for name in given.keys() - set(known):
-        known += ["weights", "sampling_weights", "shared", "constants"]
-        guess = "".join(f" Did you mean {match}=?" for match in difflib.get_close_matches(name, known, 1))
-        raise TypeError(f"There is no option {name}=.{guess} The options are {listing(known, len(known))}.")
-    return Options(**{"cov": "sandwich" if sampled else "observed", **given})
+    @property
+    def is_first_order(self) -> bool:
+        return self.method == "lbfgs" or isinstance(self.method, Optimiser)
 
 
 def _require_one_of(name: str, value: Any, allowed: tuple[Any, ...], otherwise: str = "") -> None:

@@ -2,10 +2,11 @@
 
 import numbers
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 ROBUST = ("sandwich", "cluster", "hac")
-_BY_NAME = ("observed", "expected", "opg", "sandwich")
+CovarianceName = Literal["observed", "expected", "opg", "sandwich"]
+_BY_NAME = get_args(CovarianceName)
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,3 +59,11 @@ def concatenate[Record](records: Sequence[Record], axis: int = 0) -> Record:
 def spans(total: int, size: int) -> Iterator[slice]:
     """Consecutive slices of at most `size` that cover `range(total)`."""
     return (slice(begin, min(begin + size, total)) for begin in range(0, total, size))
+
+
+def full_spans(total: int, size: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """Each of `spans`, and an index of exactly `size` for it, so that one compiled program serves them all.
+
+    The last repeats a real entry, since a loop in a user's function might never end on zeros.
+    """
+    return ((span, np.minimum(span.start + np.arange(size), span.stop - 1)) for span in spans(total, size))

@@ -1,5 +1,6 @@
 """Trace a NaN or an infinity back to the row, the parameter and the user's line that it came from."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,20 +9,15 @@ import numpy as np
 
 from mlejax.base.limits import MOST_PARAMETERS_CHECKED_WITHOUT_COV
 from mlejax.base.wording import listing
-from mlejax.checks.failures import describe_row, entries, first_failures
+from mlejax.checks.failures import describe_row, first_failures
 from mlejax.compiler.cache import compiled
 from mlejax.compiler.graph import Graph, Node
 from mlejax.compiler.source import line_of
 from mlejax.engine.runs import Engine
+from mlejax.objective.mapping import RowFunction
 from mlejax.verdicts.findings import elements_moved_by
 
 _QUANTITIES = ("log-likelihood", "score", "information")
-
-
-def explain_invalid(engine: Engine, start: np.ndarray) -> str:
-    """Why the only run of `engine` has no usable start."""
-    cause = explain(engine, start) or "The sum over the rows overflows."
-    return f"{cause} No other start that was tried is any better."
 
 
 def explain(engine: Engine, point: np.ndarray, at_what: str = "at the start") -> str | None:
@@ -33,25 +29,18 @@ def explain(engine: Engine, point: np.ndarray, at_what: str = "at the start") ->
     if at.is_finite().all():
         return None
     order = 0 if not np.isfinite(at.value).all() else 1 if not np.isfinite(at.score).all() else 2
-    bad = ~np.isfinite((at.score[0], at.score[0], at.information[0].diagonal() if order == 2 else 0)[order])
+    bad = ~np.isfinite((at.score[0], at.score[0], at.information.diagonal()[0] if order == 2 else 0)[order])
     common = (point, engine.spec[0], job.captured)
 
     density = job.objective.density
-    failures = first_failures(
-        ("finite", job.objective.key, order),
-        lambda common, *row: _fails(engine, order, common, row),
-        common,
-        density,
-        job.datasets,
-        job.reads,
-        np.array([dataset]),
-        width=(1, 2, layout.size)[order],
-    )
+    width = density.cost.widest * (1, 2, layout.size)[order]
+    task = RowFunction(("finite", job.objective.key, order), partial(_fails, engine, order), job.reads, common, width)
+    failures = first_failures(task, job.datasets, np.array([dataset]))
     graph, row = (density.row, failures[dataset][0]) if failures else (density.extra, 0)
     if graph is None:
         return None
     if job.datasets.offsets[-1]:
-        columns = entries(job.datasets, job.reads, dataset, row)
+        columns = job.datasets.entries(job.reads, dataset, row)
     else:
         columns = [np.zeros(node.shape, node.dtype) for node in density.columns]
     direction = (bad if bad.any() else ~bad).astype(np.float64)
@@ -60,12 +49,8 @@ def explain(engine: Engine, point: np.ndarray, at_what: str = "at the start") ->
     where = "in the extra term" if not failures else "for the data"
     if failures and any(density.per_row):
         where = f"in {describe_row(job.datasets, job.reads, dataset, row)}"
-    elif failures and value.ndim:
-        where = (
-            f"in row {np.argwhere(~np.isfinite(value) | np.isfinite(value).all())[0, 0]}"
-            if not np.isfinite(value).all()
-            else where
-        )
+    elif failures and value.ndim and not np.isfinite(value).all():
+        where = f"in row {np.argwhere(~np.isfinite(value))[0, 0]}"
     values = layout.constrain(point[None], engine.spec)[0]
     setting = listing(f"{name} = {v:.6g}" for name, v in zip(layout.schema.names[:9], values, strict=False))
     if order == 0:
@@ -76,7 +61,7 @@ def explain(engine: Engine, point: np.ndarray, at_what: str = "at the start") ->
     return f"{what} {where}, {at_what} {setting}. {_cause(node, value, operands, order)}"
 
 
-def _fails(engine: Engine, order: int, common: Any, row: Any) -> jax.Array:
+def _fails(engine: Engine, order: int, _: Any, common: Any, place: Any, *row: Any) -> jax.Array:
     point, spec, captured = common
     objective = engine.job.objective
 

@@ -10,13 +10,14 @@ import numpy as np
 from jax import lax
 
 from mlejax.base.wording import listing
-from mlejax.checks.failures import describe_row, entries, first_failures
+from mlejax.checks.failures import describe_row, first_failures
 from mlejax.compiler.density import Density
 from mlejax.compiler.graph import Graph, Node, call, with_bodies
 from mlejax.compiler.misreadings import LOOKUPS, is_outside
 from mlejax.compiler.source import line_of
 from mlejax.compiler.tracing import Traced
 from mlejax.data.datasets import Datasets
+from mlejax.objective.mapping import RowFunction
 
 
 class _Lookup(NamedTuple):
@@ -34,7 +35,7 @@ def index_faults(traced: Traced, datasets: Datasets, members: np.ndarray, params
         return {}
     flags = Graph(strict.inputs, tuple(lookup.outside for lookup in lookups))
 
-    def test(common: Any, *row: Any) -> jax.Array:
+    def test(_: Any, common: Any, place: Any, *row: Any) -> jax.Array:
         """One more than the number of the lookup at fault, or -1 if it is inside a loop."""
         args = (*common[0], *row, *common[1])
         spoiled = jnp.isnan(sum(strict(*args)))
@@ -50,7 +51,7 @@ def index_faults(traced: Traced, datasets: Datasets, members: np.ndarray, params
         where = describe_row(datasets, used, dataset, row) if any(density.per_row) else "the data"
         if code > 0 and not any(density.per_row):
             (outside,) = Graph(strict.inputs, (lookups[code - 1].outside,))(
-                *params, *entries(datasets, reads, dataset, row), *traced.captured
+                *params, *datasets.entries(reads, dataset, row), *traced.captured
             )
             where = f"row {np.argwhere(np.atleast_1d(outside))[0, 0]}"
         names = listing(repr(datasets.sources[read].column.name or "the data") for read in used)
@@ -62,17 +63,17 @@ def index_faults(traced: Traced, datasets: Datasets, members: np.ndarray, params
             "Codes must run from 0 to one less than the number of categories, with no -1 for a missing one."
         )
 
-    common = (tuple(map(np.asarray, params)), jax.device_put(traced.captured))
-    failures = first_failures("indices", test, common, density, datasets, reads, members)
+    common = tuple(map(np.asarray, params)), traced.captured
+    task = RowFunction(("indices", density), test, reads, common, density.cost.widest)
+    failures = first_failures(task, datasets, members)
     return {dataset: fault(dataset, *failure) for dataset, failure in failures.items()}
 
 
 @lru_cache(64)
 def _strict(density: Density) -> tuple[Graph, list[_Lookup]]:
     lookups: list[_Lookup] = []
-    graph = density.as_written
-    captured = graph.inputs[len(density.parameters) + len(density.columns) :]
-    return _poisoned(graph, density.columns, lookups, [node for node in captured if not node.is_float]), lookups
+    integers = [node for node in density.captured if not node.is_float]
+    return _poisoned(density.as_written, density.columns, lookups, integers), lookups
 
 
 def _poisoned(graph: Graph, columns: Sequence[Node], lookups: list[_Lookup], captured: Sequence[Node] = ()) -> Graph:

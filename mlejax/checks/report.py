@@ -72,9 +72,11 @@ def _wrong_derivatives(engine: Engine, point: np.ndarray, quantity: str) -> Iter
         wrong[0, j] = np.isfinite(error).any() and not (error <= allowed).any()
         if at.information is not None:
             up, down = np.split(around.score, 2)
-            sizes = np.sqrt(np.abs(at.information[0].diagonal()))
-            error = np.abs((down - up) / (2 * steps[:, None]) - at.information[0, j])
-            allowed = _AGREEMENT * (sizes * sizes[j] + np.abs(at.information[0, j])) + 1e-12 * np.abs(up) / steps[2]
+            sizes = np.sqrt(np.abs(at.information.diagonal()[0]))
+            error = np.abs((down - up) / (2 * steps[:, None]) - at.information.full()[0, j])
+            allowed = (
+                _AGREEMENT * (sizes * sizes[j] + np.abs(at.information.full()[0, j])) + 1e-12 * np.abs(up) / steps[2]
+            )
             wrong[1, j] = np.isfinite(error).all(1).any() and not (error <= allowed).all(1).any()
     for name, coordinates in zip(("score", "information"), wrong, strict=True):
         if coordinates.any():
@@ -86,7 +88,7 @@ def _wrong_derivatives(engine: Engine, point: np.ndarray, quantity: str) -> Iter
 
 def _unused_parameters(engine: Engine, point: np.ndarray, quantity: str) -> Iterator[str]:
     at = engine.evaluate(point[None], quantity)
-    unused = (at.score[0] == 0) & (True if at.information is None else (at.information[0] == 0).all(0))
+    unused = (at.score[0] == 0) & (True if at.information is None else (at.information.full()[0] == 0).all(0))
     if unused.any():
         yield f"The log-likelihood does not change with {_names(engine, point, unused)}: unused, so not identified."
 

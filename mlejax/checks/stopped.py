@@ -37,7 +37,7 @@ def _largest_rounding(engine: Engine, point: np.ndarray) -> str:
     """The line whose operation adds most to the bound on the rounding error, in the dataset's first block of rows."""
     job = engine.job
     density, numbers = job.objective.density, {node: i for i, node in enumerate(job.objective.density.row.nodes)}
-    moving, axes = density.row.dependents(density.parameters), [0 if each else None for each in density.per_row]
+    moving, axes = density.row.dependents(density.parameters), density.axes
     if density.mode.forward_gradient:
         return line_of(density.row.outputs[0])
 
@@ -52,11 +52,7 @@ def _largest_rounding(engine: Engine, point: np.ndarray) -> str:
         return rounding.value_and_bound(total, jnp.zeros(len(numbers)), forward=False)[1]
 
     index = trees.take(index_blocks(job.datasets, engine.dataset, job.plan.rows), slice(1))
-    args = (
-        point,
-        engine.spec[0],
-        trees.take(gather_blocks(job.datasets, job.reads, index, job.plan.rows, 1).columns, 0),
-        job.captured,
-    )
+    columns = trees.take(gather_blocks(job.datasets, job.reads, index, job.plan.rows, 1).columns, 0)
+    args = point, engine.spec[0], columns, job.captured
     by_node = compiled(("rounding", job.objective.key), errors, *args, unoptimised=True)(*args)
     return line_of(density.row.nodes[int(np.argmax(by_node))])

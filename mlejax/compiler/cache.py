@@ -94,3 +94,7 @@ def usable_devices() -> tuple[Any, ...]:
 
 def current_device() -> Any:
     return usable_devices()[0]
+
+
+def is_accelerator() -> bool:
+    return jax.default_backend() != "cpu"

@@ -1,5 +1,6 @@
 """A traced density, with what is worked out once for each."""
 
+import itertools
 from functools import cached_property
 from typing import NamedTuple
 
@@ -40,6 +41,10 @@ class Density:
         self.per_row = per_row
         self.parameters = graph.inputs[:parameters]
         self.columns = graph.inputs[parameters : parameters + len(per_row)]
+        self.row_columns = list(itertools.compress(self.columns, per_row))
+        self.captured = graph.inputs[parameters + len(per_row) :]
+        self.axes = [0 if each else None for each in per_row]
+        """For `jax.vmap`, to map a function of the columns over the rows."""
         self.graph = corrected(graph, self.parameters)
         self.row = Graph(graph.inputs, self.graph.outputs[:1])
         self.extra = Graph(graph.inputs, self.graph.outputs[1:]) if len(graph.outputs) > 1 else None
@@ -47,7 +52,7 @@ class Density:
 
     @cached_property
     def terms(self) -> Graph:
-        """What is summed into the log-likelihood: a row's log-density, or a joint model's vector. Not corrected."""
+        """What is summed into the log-likelihood: a row's log-density, or a whole dataset's vector. Not corrected."""
         (total, *_), inputs = self.as_written.outputs, self.as_written.inputs
         is_vector = not any(self.per_row) and total.name == "reduce_sum" and len(total.inputs[0].shape) == 1
         return Graph(inputs, total.inputs if is_vector else (total,))
@@ -76,14 +81,13 @@ class Density:
         return self._rewritten[vectorise]
 
     def _rewrite(self, vectorise: bool) -> Rewritten:
-        by_row = [node for node, per_row in zip(self.columns, self.per_row, strict=True) if per_row]
         graph = vectorised(self.graph, self.graph.dependents(self.columns)) if vectorise else self.graph
-        if not by_row:
+        if not self.row_columns:
             return Rewritten(graph, None, "it is not a sum over independent rows")
         if self.mode != USUAL:
             return Rewritten(graph, None, "it allows only some modes of differentiation")
         try:
-            return Rewritten(graph, Kernel(self.row, self.parameters, by_row, vectorise), "")
+            return Rewritten(graph, Kernel(self.row, self.parameters, self.row_columns, vectorise), "")
         except Unsupported as reason:
             return Rewritten(graph, None, str(reason))
 

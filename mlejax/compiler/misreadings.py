@@ -40,7 +40,13 @@ def refuse_constant_indexes(graph: Graph, known: Mapping[Node, Any]) -> None:
                 )
 
 
-def refuse_outer_terms(graph: Graph, columns: Sequence[Node]) -> None:
+def refuse_wrong_terms(graph: Graph, parameters: Sequence[Node], columns: Sequence[Node]) -> None:
+    """For the log-likelihood of a whole dataset."""
+    _refuse_outer_terms(graph, columns)
+    _refuse_mean_of_terms(graph, parameters, columns)
+
+
+def _refuse_outer_terms(graph: Graph, columns: Sequence[Node]) -> None:
     """A column of shape (n, 1) that meets a vector of n, so that each of the n x n pairs is a term."""
     if any(len(column.shape) > 1 and min(column.shape) > 1 and len(set(column.shape)) == 1 for column in columns):
         return
@@ -61,10 +67,10 @@ def refuse_outer_terms(graph: Graph, columns: Sequence[Node]) -> None:
             by_element = node.name in ELEMENTWISE | CUSTOM_RULES | {"pick", "reshape", "library_betaln"}
             if node.name == "reduce_sum" or (by_element and len(earlier.shape) != 1):
                 pairs[node] = pairs[earlier]
-    if slip := pairs.get(graph.outputs[0]):
-        count = slip.shape[0]
+    if mistake := pairs.get(graph.outputs[0]):
+        count = mistake.shape[0]
         raise ValueError(
-            f"At {line_of(slip)}, an array of shape ({count}, 1) meets one of shape ({count},), which gives a term for "
+            f"At {line_of(mistake)}, an array of shape ({count}, 1) meets one of shape ({count},), which gives a term for "
             "each pair of rows. Flatten the first with .ravel()."
         )
 
@@ -73,8 +79,8 @@ def _columns_behind(nodes: Sequence[Node], columns: Sequence[Node]) -> set[Node]
     return set(Graph((), tuple(nodes)).nodes).intersection(columns)
 
 
-def refuse_mean_of_terms(graph: Graph, parameters: Sequence[Node], columns: Sequence[Node]) -> None:
-    """A joint model in which the data count only through means, and those are never multiplied back up."""
+def _refuse_mean_of_terms(graph: Graph, parameters: Sequence[Node], columns: Sequence[Node]) -> None:
+    """The data count only through means, and those are never multiplied back up."""
     from_data, from_parameters = graph.dependents(columns), graph.dependents(parameters)
     pending, means, visited = [(node, 1.0) for node in graph.outputs if node in from_data], [], set()
     while pending:

@@ -52,7 +52,7 @@ for _name in [*_BINARY, *(f"r{name}" for name in _BINARY), *_OTHER, "contains", 
     setattr(UnusableColumn, f"__{_name}__", UnusableColumn.refuse)
 
 
-def explain(error: Exception, columns: Sequence[Column], params: Sequence[str], joint: bool) -> Exception | None:
+def explain(error: Exception, columns: Sequence[Column], params: Sequence[str], by_rows: bool) -> Exception | None:
     """A better error than the one that tracing raised, if there is one."""
     frames = [(frame.f_code.co_filename, number) for frame, number in traceback.walk_tb(error.__traceback__)]
     where, text = users_line(reversed(frames)), str(error)
@@ -81,7 +81,7 @@ def explain(error: Exception, columns: Sequence[Column], params: Sequence[str], 
         advice = "a frame or a dict reaches the density as a dict of columns. For a matrix, pass frame.to_numpy()."
     elif "Indexer must have integer" in text:
         advice = "an index is a float. Convert its column to integers before fitting."
-    elif not joint and any(sign in text for sign in ("unsized object", "0-d array", "0-dimensional", "tuple index")):
+    elif by_rows and any(sign in text for sign in ("unsized object", "0-d array", "0-dimensional", "tuple index")):
         advice = f"a single value is used as an array. {WHOLE_DATASET}"
     else:
         return None

@@ -71,7 +71,7 @@ def _parts(thing: Any, names: tuple[str, ...]) -> list[Any]:
     if isinstance(thing, types.FunctionType):
         cells = [cell.cell_contents for cell in thing.__closure__ or () if cell != types.CellType()]
         if not is_the_users(thing.__code__.co_filename):
-            return [each for each in cells if callable(each) or isinstance(each, tuple)]
+            return [each for each in cells if _holds_functions(each) or isinstance(each, tuple)]
         return [*cells, *(thing.__defaults__ or ()), *(thing.__globals__[n] for n in names if n in thing.__globals__)]
     if isinstance(thing, types.MethodType):
         return [thing.__func__, thing.__self__]
@@ -82,10 +82,14 @@ def _parts(thing: Any, names: tuple[str, ...]) -> list[Any]:
     if isinstance(thing, types.ModuleType | type):
         return [vars(thing)[name] for name in names if name in vars(thing)] if _is_module(thing) else []
     own = getattr(thing, "__dict__", {})
-    if callable(thing) or isinstance(thing, types.SimpleNamespace) or _is_module(type(thing)):
+    if _holds_functions(thing) or isinstance(thing, types.SimpleNamespace) or _is_module(type(thing)):
         methods = vars(type(thing)).values() if _is_module(type(thing)) else ()
         return [*own.values(), *(each for each in methods if isinstance(each, types.FunctionType))]
     return []
+
+
+def _holds_functions(thing: Any) -> bool:
+    return callable(thing) or hasattr(type(thing), "holds_functions")
 
 
 def _is_module(thing: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -30,69 +31,52 @@ _UNUSABLE_SETTINGS = {
 }
 
 
-class Formula(NamedTuple):
-    """The functions that the user wrote."""
-
-    logpdf: Callable[[Any, Any], Any]
-    extra: Callable[[Any, Any], Any] | None
-    joint: bool
-    sample: Callable[..., Any] | None = None
-    fisher: Callable[[Any, Any], Any] | None = None
-    effect_sample: Callable[[Any, Any], Any] | None = None
-    """In a mixed model, `sample` also takes the effect that this draws for the row's group."""
-
-
 class Traced(NamedTuple):
     """A density, the sources that it reads, and the arrays that it closes over.
 
-    `terms` is the number of terms in a joint model's vector, or None.
+    `terms` is the length of the vector whose sum is the log-likelihood, where that is not a sum over rows.
     """
 
     density: Density
     reads: tuple[int, ...]
     captured: tuple[Any, ...]
-    terms: int | None
+    terms: int | None = None
 
 
-def trace_density(formula: Formula, schema: Schema, datasets: Datasets) -> Traced:
-    terms = None
+def trace_density(
+    function: Callable[..., Any],
+    schema: Schema,
+    datasets: Datasets,
+    *more: Any,
+    check: Callable[..., None] | None = None,
+) -> Traced:
+    """As `trace_on_row`. The function gives a list: what is summed over the rows, and any term that is counted once.
 
-    def both_terms(params: Any, entries: list[Any]) -> list[jax.Array]:
-        nonlocal terms
-        value = _as_numbers(formula.logpdf(params, trees.unflatten(datasets.template, entries)))
-        if formula.joint:
-            terms = len(value) if value.ndim else None
-            return [(value.reshape(len(value), -1).sum(1) if value.ndim > 1 else value).sum()]
-        if formula.extra is None:
-            return [one_number(value, "The density")]
-        names = datasets.constant_names
-        constants = dict(zip(names, entries[len(entries) - len(names) :], strict=True))
-        return [one_number(value, "The density"), _as_numbers(formula.extra(params, constants)).sum()]
-
-    graph, reads, captured = trace_on_row(both_terms, schema, datasets, formula.joint)
-    if formula.joint:
-        parameters, columns = graph.inputs[: len(schema.leaves)], graph.inputs[len(schema.leaves) :][: len(reads)]
-        misreadings.refuse_outer_terms(graph, columns)
-        misreadings.refuse_mean_of_terms(graph, parameters, columns)
-    per_row = tuple(datasets.sources[i].role != "constant" for i in reads)
-    return Traced(density_of(graph, len(schema.leaves), per_row), reads, captured, terms)
+    `check(graph, parameters, columns)` sees the graph as it was just traced, with the user's own lines.
+    """
+    graph, reads, captured = trace_on_row(function, schema, datasets, *more)
+    count, per_row = len(schema.leaves), tuple(datasets.sources[i].role != "constant" for i in reads)
+    if check is not None:
+        check(graph, graph.inputs[:count], graph.inputs[count : count + len(reads)])
+    return Traced(density_of(graph, count, per_row), reads, captured)
 
 
 def trace_on_row(
-    function: Callable[..., Any], schema: Schema, datasets: Datasets, joint: bool, *more: Any
+    function: Callable[..., Any], schema: Schema, datasets: Datasets, *more: Any
 ) -> tuple[Graph, tuple[int, ...], tuple[Any, ...]]:
-    """Trace `function(params, entries, *more)`. Gives the graph, the sources that it reads and what it closes over.
+    """Trace `function(params, row, entries, *more)`, where `entries` has one for each source, in or out of the row.
 
-    The graph's inputs are the parameter arrays, those sources, `more` and those arrays.
+    Gives the graph, the sources that it reads and what it closes over. The graph's inputs are the parameter arrays,
+    those sources, `more` and those arrays.
     """
     _require_usual_settings()
-    sources, count = datasets.sources, len(schema.leaves)
-    numeric = [i for i, source in enumerate(sources) if source.column.dtype is not None]
+    sources, numeric, count = datasets.sources, datasets.numeric, len(schema.leaves)
     end = count + len(numeric)
 
     def on_arrays(*arrays: Any) -> Any:
         params = trees.unflatten(schema.template, arrays[:count])
-        return function(params, fill_row(datasets, numeric, arrays[count:end]), *arrays[end:])
+        entries = fill_row(datasets, arrays[count:end])
+        return function(params, trees.unflatten(datasets.template, entries), entries, *arrays[end:])
 
     examples = [jax.ShapeDtypeStruct(leaf.shape, np.float64) for leaf in schema.leaves]
     examples += [*(jax.ShapeDtypeStruct(sources[i].shape, sources[i].column.dtype) for i in numeric), *more]
@@ -101,7 +85,7 @@ def trace_on_row(
             graph, captured = trace(on_arrays, *examples)
     except Exception as error:
         names = [leaf.name for leaf in schema.leaves]
-        if better := mistakes.explain(error, [source.column for source in sources], names, joint):
+        if better := mistakes.explain(error, [source.column for source in sources], names, datasets.has_rows):
             raise better from None
         raise
 
@@ -138,13 +122,25 @@ def density_of(graph: Graph, parameters: int, per_row: tuple[bool, ...]) -> Dens
     return _densities.get(key, lambda: Density(graph, parameters, per_row))
 
 
-def fill_row(datasets: Datasets, positions: list[int], arrays: Any) -> list[Any]:
-    """An entry for every source: the given arrays at `positions`, and a stand-in elsewhere."""
-    given = dict(zip(positions, arrays, strict=True))
+@lru_cache(32)
+def with_one_more_column(density: Density, combine: Callable[[Any, Any], Any], by_row: bool) -> Density:
+    """The density `combine(terms, column)`, for a column that is shaped like the terms of this one."""
+    graph, split = density.terms, len(density.parameters) + len(density.columns)
+
+    def combined(*arrays: Any) -> list[Any]:
+        return [combine(graph(*arrays[:split], *arrays[split + 1 :])[0], arrays[split])]
+
+    inputs = *graph.inputs[:split], graph.outputs[0], *graph.inputs[split:]
+    return density_of(trace(combined, *inputs)[0], len(density.parameters), (*density.per_row, by_row))
+
+
+def fill_row(datasets: Datasets, arrays: Any) -> list[Any]:
+    """An entry for every source: the arrays for those that are numeric, and a stand-in for the others."""
+    given = dict(zip(datasets.numeric, arrays, strict=True))
     return [given[i] if i in given else mistakes.UnusableColumn.of(s.column) for i, s in enumerate(datasets.sources)]
 
 
-def _as_numbers(value: Any) -> jax.Array:
+def as_numbers(value: Any) -> jax.Array:
     if value is None or isinstance(value, tuple | dict):
         raise ValueError(f"The density must return a number or an array, but it returned {type(value).__name__}.")
     array = jnp.asarray(value)
@@ -154,7 +150,7 @@ def _as_numbers(value: Any) -> jax.Array:
 
 
 def one_number(result: Any, what: str) -> jax.Array:
-    value = _as_numbers(result)
+    value = as_numbers(result)
     if math.prod(value.shape) != 1:
         raise ValueError(
             f"{what} must give one number for one row, but it gave shape {value.shape}. Sum over the row's own "

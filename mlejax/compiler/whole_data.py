@@ -1,6 +1,6 @@
 """Refuse a formula for a whole dataset that was passed as the density of one row. It would fit, and wrongly."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,12 +8,11 @@ import jax
 import numpy as np
 
 from mlejax.base import trees
-from mlejax.checks.failures import entries
 from mlejax.compiler.cache import compiled
 from mlejax.compiler.graph import Node, trace
 from mlejax.compiler.mistakes import WHOLE_DATASET
 from mlejax.compiler.source import line_of
-from mlejax.compiler.tracing import Formula, Traced, fill_row
+from mlejax.compiler.tracing import Traced, fill_row
 from mlejax.data.datasets import Datasets
 from mlejax.parameters.schema import Schema
 
@@ -22,15 +21,19 @@ _LINEAR = {"add", "sub", "neg", "mul", "div", "reshape", "squeeze", "convert_ele
 
 
 def refuse_whole_data_formula(
-    formula: Formula, schema: Schema, traced: Traced, datasets: Datasets, members: np.ndarray, params: Sequence[Any]
+    logpdf: Callable[..., Any],
+    schema: Schema,
+    traced: Traced,
+    datasets: Datasets,
+    members: np.ndarray,
+    params: Sequence[Any],
 ) -> None:
     """The sign is a sum, a product or a shift of one number.
 
     The proof is that several rows at once do not give the rows' sum.
     """
     density, reads = traced.density, traced.reads
-    by_row = [node for node, per_row in zip(density.columns, density.per_row, strict=True) if per_row]
-    from_rows = density.row.dependents(by_row)
+    by_row, from_rows = density.row_columns, density.row.dependents(density.row_columns)
     if not by_row and density.extra is None and density.row.outputs[0] in density.row.dependents(density.parameters):
         raise ValueError(
             "The density reads no column of its row, so it would count the same value once for each. Take the data "
@@ -41,22 +44,19 @@ def refuse_whole_data_formula(
     if not idle or not datasets.lengths[dataset]:
         return
 
-    numeric = [i for i, source in enumerate(datasets.sources) if source.column.dtype is not None]
     positions = datasets.offsets[dataset] + np.linspace(0, datasets.lengths[dataset] - 1, _ROWS).astype(int)
-    sample = entries(datasets, numeric, dataset, datasets.rows(positions))
+    sample = datasets.entries(datasets.numeric, dataset, datasets.rows(positions))
     # At the start, a term such as n log(sigma) may well be 0.
     params = [np.asarray(value * 1.013 + 0.007 * (value == 0)) for value in params]
     try:
-        at_once, captured = trace(partial(_on_rows, formula, schema, datasets, numeric), *params, *sample)
+        at_once, captured = trace(partial(_on_rows, logpdf, schema, datasets), *params, *sample)
     except (TypeError, ValueError, IndexError):
         return
 
     def both(params: Any, sample: Any, captured: Any, own_captured: Any) -> Any:
-        axes = [0 if per_row else None for per_row in density.per_row]
-        row_by_row = jax.vmap(lambda *row: density.row(*params, *row, *own_captured)[0], axes)
-        return at_once(*params, *sample, *captured)[0].sum(), row_by_row(
-            *(sample[numeric.index(i)] for i in reads)
-        ).sum()
+        row_by_row = jax.vmap(lambda *row: density.row(*params, *row, *own_captured)[0], density.axes)
+        columns = [sample[datasets.numeric.index(i)] for i in reads]
+        return at_once(*params, *sample, *captured)[0].sum(), row_by_row(*columns).sum()
 
     args = jax.device_put((params, sample, captured, traced.captured))
     together, apart = map(float, compiled(("whole", at_once.key, density, reads), both, *args)(*args))
@@ -68,7 +68,7 @@ def refuse_whole_data_formula(
 
 
 def refuse_closed_over_rows(
-    formula: Formula, schema: Schema, traced: Traced, datasets: Datasets, lengths: Collection[int]
+    logpdf: Callable[..., Any], schema: Schema, traced: Traced, datasets: Datasets, lengths: Collection[int]
 ) -> None:
     """The sign is a sum, in which one row meets an array that is closed over, of one of the `lengths` of the data.
 
@@ -76,11 +76,10 @@ def refuse_closed_over_rows(
     rows at once give one number, where quadrature in a row would give one for each.
     """
     density, graph = traced.density, traced.density.as_written
-    captured = graph.inputs[len(density.parameters) + len(density.columns) :]
-    long = {node for node in captured if node.shape and max(node.shape) > 1 and not set(node.shape).isdisjoint(lengths)}
+    long = {n for n in density.captured if max(n.shape, default=0) > 1 and not set(n.shape).isdisjoint(lengths)}
     if not long:
         return
-    from_rows = {node for node, per_row in zip(density.columns, density.per_row, strict=True) if per_row}
+    from_rows = set(density.row_columns)
     for node in graph.nodes:
         if not from_rows.isdisjoint(node.inputs) and (node.dtype != bool or node.size == 1):
             from_rows.add(node)
@@ -94,28 +93,27 @@ def refuse_closed_over_rows(
             pending += node.inputs
         elif node.name in ("reduce_sum", "dot_general"):
             for length in {each.size for each in node.inputs if each in mixed}.intersection(lengths):
-                if _gives_one_number(formula, schema, datasets, length):
+                if _gives_one_number(logpdf, schema, datasets, length):
                     raise ValueError(
                         f"At {line_of(node)}, the density of one row sums over an array that it closes over, and that "
                         f"has an entry for each of the {length:,} rows. Put that array in the data. {WHOLE_DATASET}"
                     )
 
 
-def _gives_one_number(formula: Formula, schema: Schema, datasets: Datasets, length: int) -> bool:
-    numeric = [i for i, source in enumerate(datasets.sources) if source.column.dtype is not None]
-    sources = [datasets.sources[i] for i in numeric]
+def _gives_one_number(logpdf: Callable[..., Any], schema: Schema, datasets: Datasets, length: int) -> bool:
+    sources = [datasets.sources[i] for i in datasets.numeric]
     columns = [jax.ShapeDtypeStruct((length,) * (s.role != "constant") + s.shape, s.column.dtype) for s in sources]
     params = [jax.ShapeDtypeStruct(leaf.shape, np.float64) for leaf in schema.leaves]
     try:
-        return trace(partial(_on_rows, formula, schema, datasets, numeric), *params, *columns)[0].outputs[0].size == 1
+        return trace(partial(_on_rows, logpdf, schema, datasets), *params, *columns)[0].outputs[0].size == 1
     except (TypeError, ValueError, IndexError):
         return False
 
 
-def _on_rows(formula: Formula, schema: Schema, datasets: Datasets, numeric: list[int], *arrays: Any) -> Any:
+def _on_rows(logpdf: Callable[..., Any], schema: Schema, datasets: Datasets, *arrays: Any) -> Any:
     count = len(schema.leaves)
-    row = trees.unflatten(datasets.template, fill_row(datasets, numeric, arrays[count:]))
-    return formula.logpdf(trees.unflatten(schema.template, arrays[:count]), row)
+    row = trees.unflatten(datasets.template, fill_row(datasets, arrays[count:]))
+    return logpdf(trees.unflatten(schema.template, arrays[:count]), row)
 
 
 def _reduces_nothing(node: Node) -> bool:

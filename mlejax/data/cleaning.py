@@ -8,7 +8,9 @@ import numpy as np
 from mlejax.data.columns import gaps, with_gaps_as_nan
 from mlejax.data.datasets import Datasets, Source, places, source_of
 
-MISSING_POLICIES = ("raise", "drop", "keep")
+NO_ROWS = "There are no rows to fit: the data are empty, or all dropped."
+Faults = dict[int, str]
+"""Why each of some datasets cannot be fitted."""
 
 
 def show_gaps(datasets: Datasets) -> Datasets:
@@ -16,9 +18,7 @@ def show_gaps(datasets: Datasets) -> Datasets:
     return replace(datasets, sources=[Source(with_gaps_as_nan(s.column), s.role) for s in datasets.sources])
 
 
-def clean(
-    datasets: Datasets, reads: Sequence[int], missing: str, joint: bool, sampled: bool
-) -> tuple[Datasets, dict[int, str]]:
+def clean(datasets: Datasets, reads: Sequence[int], missing: str, sampled: bool) -> tuple[Datasets, Faults]:
     """The datasets without the rows that do not count, and the reason why any of them cannot be fitted.
 
     `sampled` says that the weights are sampling weights.
@@ -31,7 +31,9 @@ def clean(
             continue
         if source.role == "constant":
             for dataset in np.flatnonzero(absent).tolist():
-                faults.setdefault(dataset, _constant_fault(source, dataset, joint))
+                faults.setdefault(
+                    dataset, _constant_fault(source, dataset, source.column.name in datasets.constant_names)
+                )
             continue
         in_use = _in_use(datasets, source, absent)
         if missing == "drop":
@@ -52,7 +54,7 @@ def clean(
     return datasets, faults
 
 
-def without_unlabelled(datasets: Datasets, missing: str) -> tuple[Datasets, dict[int, str]]:
+def without_unlabelled(datasets: Datasets, missing: str) -> tuple[Datasets, Faults]:
     """A row without a group is a missing value."""
     assert datasets.clusters is not None
     positions = np.flatnonzero(absent := _in_use(datasets, datasets.clusters, datasets.clusters.column.values < 0))
@@ -74,9 +76,9 @@ def _with_unit_weights(datasets: Datasets) -> Datasets:
     return replace(datasets, weights=source_of("weights", scaled), weight_scale=scale)
 
 
-def _constant_fault(source: Source, dataset: int, joint: bool) -> str:
+def _constant_fault(source: Source, dataset: int, is_constant: bool) -> str:
     values = source.column.values[dataset : dataset + 1]
-    absent = gaps(values, 2) if joint and source.shape else None
+    absent = gaps(values, 2) if source.shape and not is_constant else None
     where = "" if absent is None else f" in row {int(np.argmax(absent))}"
     return f'{source.column.title} has a missing value (NaN){where}. Use missing="keep" if the density handles it.'
 

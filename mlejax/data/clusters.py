@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from mlejax.data.arrangements import join_columns
 from mlejax.data.columns import Column, Table, common_index, read_column
 from mlejax.data.datasets import Datasets, source_of
 from mlejax.data.groups import label_codes
-from mlejax.data.reading import join_columns
 
 
 def with_clusters(datasets: Datasets, labels: Any, index: Any, terms: int | None) -> Datasets:
-    """`labels` is the name of a column, or is laid out as the data are. `terms` is for a joint model."""
+    """`labels` is the name of a column, or is laid out as the data are. With `terms`, it labels those."""
     if isinstance(labels, str):
         column = Table(datasets.template, [source.column for source in datasets.sources]).named(labels, "cluster")
         source = datasets.sources[datasets.template[labels]]

@@ -2,10 +2,8 @@
 
 import ast
 import copy
-import inspect
 import math
 import re
-import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from mlejax.base import limits
+from mlejax.base.callers import users_frame
 from mlejax.base.wording import listing
 
 _PROBED_ROWS = 20
@@ -175,10 +174,7 @@ def read_designs(formulas: Any) -> dict[str, Design]:
     """A left side that is an expression becomes a column too, named by its text."""
     if not (isinstance(formulas, Mapping) and all(isinstance(text, str) for text in formulas.values())):
         raise TypeError('designs= must be a dict of names and formulas, such as {"x": "age + site"}.')
-    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    caller = next(
-        frame for frame in frames if frame.f_globals.get("__name__", "").partition(".")[0] not in ("mlejax", "numpy")
-    )
+    _, caller = users_frame()
     visible, designs = {**caller.f_globals, **caller.f_locals}, {}
     for key, formula in formulas.items():
         context = {name: visible[name] for name in re.findall(r"\w+", formula) if name in visible}

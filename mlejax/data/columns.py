@@ -7,13 +7,14 @@ import numbers
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
 
 from mlejax.base import trees
 from mlejax.base.labels import index_of, require_same_rows
+from mlejax.base.wording import listing
 
 # Narrow integers overflow, and make JAX compute in float32.
 _WIDE = {"f": np.float64, "i": np.int64, "u": np.int64, "b": np.bool_, "c": np.complex128}
@@ -78,23 +79,10 @@ class Table(NamedTuple):
         return self.columns[self.template[name]]
 
 
-class WithColumn(NamedTuple):
-    """A model's `prepare` that adds a column. Its values belong to one table's rows, and so to no others."""
-
-    name: str
-    values: Any
-
-    def __call__(self, data: Any) -> Any:
-        if (columns := data if isinstance(data, Mapping) else _fields(data)) is None:
-            raise ValueError(f"With {self.name} the data must be a dict or a data frame.")
-        return {name: nw.to_native(each, pass_through=True) for name, each in columns.items()} | {
-            self.name: self.values
-        }
-
-    def refuse_other_rows(self) -> NoReturn:
-        raise ValueError(
-            f"This model's {self.name} belongs to the rows of its fit. Give it the name of a column instead."
-        )
+def with_columns(data: Any, added: Mapping[str, Any]) -> Any:
+    if (columns := data if isinstance(data, Mapping) else _fields(data)) is None:
+        raise ValueError(f"With {listing(added)} the data must be a dict or a data frame.")
+    return {name: nw.to_native(each, pass_through=True) for name, each in columns.items()} | dict(added)
 
 
 def read_table(data: Any, paired: bool = True) -> Table:

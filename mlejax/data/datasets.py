@@ -70,7 +70,7 @@ class Source(NamedTuple):
 class Datasets:
     """Dataset d is the rows `order[offsets[d]:offsets[d + 1]]`, or that range itself where `order` is None.
 
-    A joint model's dataset is one row, whose arrays are all constants.
+    A dataset that is seen whole is one row, whose arrays are all constants.
     """
 
     template: Any
@@ -95,6 +95,20 @@ class Datasets:
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
+    @property
+    def numeric(self) -> list[int]:
+        """The sources that a density can use."""
+        return [i for i, source in enumerate(self.sources) if source.column.dtype is not None]
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether any column is cut into rows, as opposed to being seen whole."""
+        return any(source.role != "constant" for source in self.sources)
+
+    def in_use(self) -> tuple[np.ndarray, np.ndarray]:
+        """For every row that counts, in order: its dataset, and its number among the rows as they were read."""
+        return np.repeat(np.arange(self.count), self.lengths), self.rows(np.arange(self.offsets[-1]))
+
     def rows(self, positions: np.ndarray) -> np.ndarray:
         return positions if self.order is None else self.order[positions]
 
@@ -104,6 +118,11 @@ class Datasets:
     def row_number(self, dataset: int, row: int) -> int:
         """The position of a row in the array or table that the user gave."""
         return int(row if self.origins is None else row - self.origins[dataset])
+
+    def entries(self, reads: Sequence[int], datasets: Any, rows: Any) -> list[np.ndarray]:
+        """Of some sources in some rows, as the density sees them."""
+        sources = [self.sources[i] for i in reads]
+        return [np.asarray(s.take(np.asarray(datasets), np.asarray(rows)), s.column.dtype) for s in sources]
 
     def dataset(self, dataset: int) -> Any:
         """One dataset as NumPy arrays, for a function of the user's. They are copies or, if large, read-only."""

@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlejax.base import limits, trees
+from mlejax.data.cleaning import NO_ROWS
 from mlejax.data.coding import Coding, Design, Factor
 from mlejax.data.columns import gaps
 from mlejax.data.datasets import Datasets, Role, Source, source_of
-
-OFFSET = "{}_offset"
-"""The name of the sum of a design's `offset(...)` terms."""
 
 
 class Designed(NamedTuple):
@@ -23,15 +21,11 @@ class Designed(NamedTuple):
     needs: dict[int, list[int]]
 
     def with_variables(self, reads: Sequence[int]) -> list[int]:
-        """A gap is to be found in the user's own column first."""
-        return [*(variable for read in reads for variable in self.needs.get(read, ())), *reads]
-
-    def require_offsets(self, reads: Sequence[int]) -> None:
+        """A gap is to be found in the user's own column first. It raises if the density leaves out an offset."""
         for key, coding in self.codings.items():
-            if any(map(is_offset, coding.columns)) and self.datasets.template[OFFSET.format(key)] not in reads:
-                raise ValueError(
-                    f"{coding.formula!r} has an offset, so the density must add row[{OFFSET.format(key)!r}]."
-                )
+            if any(map(is_offset, coding.columns)) and self.datasets.template[name := f"{key}_offset"] not in reads:
+                raise ValueError(f"{coding.formula!r} has an offset, so the density must add row[{name!r}].")
+        return [*(variable for read in reads for variable in self.needs.get(read, ())), *reads]
 
 
 def is_offset(column: str) -> bool:
@@ -62,7 +56,7 @@ def with_designs(
             raise ValueError(f"The left of the formula {design.formula!r} must be one numeric column, as in 'y ~ x'.")
         parts = {key: matrix[:, 0] if design.side == "lhs" else matrix}
         if offsets.any():
-            parts = {key: matrix[:, ~offsets], OFFSET.format(key): matrix[:, offsets].sum(1)}
+            parts = {key: matrix[:, ~offsets], f"{key}_offset": matrix[:, offsets].sum(1)}
         added |= {name: (source_of(name, values, source.role), variables) for name, values in parts.items()}
 
     # The constants stay last.
@@ -89,8 +83,7 @@ def _coded(
     if shaped := [source.column for source in sources.values() if source.shape]:
         raise ValueError(f"{shaped[0].title} has an array in each row, and a formula takes only plain columns.")
 
-    owner = np.repeat(np.arange(counted.count), counted.lengths)
-    rows, total = counted.rows(np.arange(len(owner))), int(datasets.offsets[-1])
+    (owner, rows), total = counted.in_use(), int(datasets.offsets[-1])
     complete = np.ones(len(rows), bool)
     for source in sources.values():
         if (absent_in := gaps(source.column.labels, source.axes)) is not None:
@@ -101,7 +94,7 @@ def _coded(
         total, role = int(datasets.lengths[0]), "shared"
         rows = np.unique(rows % total)
     if not len(rows):
-        raise ValueError("There are no rows to fit: the data are empty, or all dropped.")
+        raise ValueError(NO_ROWS)
 
     table = _table(sources, factors, owner, rows)
     if coding is not None:

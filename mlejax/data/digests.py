@@ -31,8 +31,7 @@ def fingerprint(datasets: Datasets, reads: Sequence[int]) -> bytes:
 
 def value_signatures(datasets: Datasets, position: int) -> np.ndarray:
     """For each dataset, a digest of a column's values in the rows that count, whatever their order and type."""
-    owner = np.repeat(np.arange(datasets.count), datasets.lengths)
-    values = datasets.sources[position].take(owner, datasets.rows(np.arange(len(owner)))).astype(np.float64) + 0.0
+    values = datasets.sources[position].take(*datasets.in_use()).astype(np.float64) + 0.0
     by_row = _mixed(values.view(np.uint64).byteswap()).sum(tuple(range(1, values.ndim)), np.uint64)
     return datasets.totals(by_row * datasets.weights_in_use().astype(np.uint64) if datasets.has_counts else by_row)
 

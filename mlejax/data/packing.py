@@ -30,17 +30,12 @@ class Packing(NamedTuple):
 
 def pack(datasets: Datasets, reads: Sequence[int]) -> Packing:
     assert datasets.clusters is not None
-    members = np.repeat(np.arange(datasets.count), datasets.lengths)
-    rows = datasets.rows(np.arange(len(members)))
+    members, rows = datasets.in_use()
     codes = datasets.clusters.take(members, rows)
     order = np.lexsort((codes, members))
     first = np.flatnonzero(np.diff(codes[order], prepend=-2) | np.diff(members, prepend=-1))
-    sizes, owner, rows, weights = (
-        np.diff(first, append=len(rows)),
-        members[first],
-        rows[order],
-        datasets.weights_in_use()[order],
-    )
+    sizes, owner = np.diff(first, append=len(rows)), members[first]
+    rows, weights = rows[order], datasets.weights_in_use()[order]
     length = _strip_length(sizes)
     strips = -(-sizes // length)
     room = 1 << int(strips.max(initial=1) - 1).bit_length()

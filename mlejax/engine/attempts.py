@@ -7,17 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlejax.base import trees
+from mlejax.base.estimates import Estimates
 from mlejax.engine.methods import FirstOrder
 from mlejax.engine.multipliers import are_stale, enforce, is_wide
 from mlejax.engine.runs import Engine
+from mlejax.engine.strategy import NEWTON_STEPS, Strategy
 from mlejax.solvers.common import Outcome, Stop
+from mlejax.solvers.information import Dense
 from mlejax.status import Ending
 from mlejax.verdicts.curvature import analyse
 from mlejax.verdicts.diagnosis import confirm, diagnose
-from mlejax.verdicts.findings import Findings, as_solved, withdraw
+from mlejax.verdicts.findings import as_solved, withdraw
 from mlejax.verdicts.rules import is_accurate
 
-NEWTON_STEPS = 1000
 SAME_LEVEL = 1e-6
 """Runs whose log-likelihoods are closer than this have found the same."""
 _CANCELLED = 1e-11
@@ -25,38 +27,6 @@ _CANCELLED = 1e-11
 _RETRY_STEPS = 100
 _NEAR = 0.01
 """An optimiser that comes within this much log-likelihood of a maximum is finished by Newton's method."""
-
-
-class Strategy(NamedTuple):
-    """`optimiser` is None for Newton's method. `hessian` says whether the information may be formed at all."""
-
-    optimiser: Any
-    hessian: bool
-    max_steps: Any
-    restarts: int | None
-    seed: int
-    default_steps: bool
-    rewrite: bool
-    curvature: str | None = None
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether the solver itself sees the observed information."""
-        return self.optimiser is None and self.curvature is None
-
-
-class Attempts(NamedTuple):
-    """`start` is where each run began, after any repair. `finishing` counts Newton steps after another method's.
-
-    `active` says which constraints bind. `concave` and `skew` are the solver's.
-    """
-
-    findings: Findings
-    start: np.ndarray
-    concave: np.ndarray
-    skew: np.ndarray
-    finishing: np.ndarray
-    active: np.ndarray
 
 
 class Conditions(NamedTuple):
@@ -84,28 +54,26 @@ def attempt(
     strategy: Strategy,
     substitutes: Substitutes,
     conditions: Conditions | None = None,
-) -> Attempts:
+) -> Estimates:
     conditions = conditions or Conditions.usual(len(starts))
     result = _within_constraints(engine, starts, strategy, conditions)
-    if (invalid := np.flatnonzero(result.findings.ending == Ending.INVALID)).size and engine.layout.size:
+    if (invalid := np.flatnonzero(result.ending == Ending.INVALID)).size and engine.layout.size:
         repaired = _repair(engine.plain()[invalid], starts[invalid], substitutes(invalid), strategy)
         if (found := np.isfinite(repaired).all(1)).any():
-            again = _within_constraints(
-                engine[invalid[found]], repaired[found], strategy, trees.take(conditions, invalid[found])
-            )
-            trees.put(result, invalid[found], again)
+            runs, own = invalid[found], trees.take(conditions, invalid[found])
+            trees.put(result, runs, _within_constraints(engine[runs], repaired[found], strategy, own))
     return result
 
 
-def _within_constraints(engine: Engine, starts: np.ndarray, strategy: Strategy, conditions: Conditions) -> Attempts:
+def _within_constraints(engine: Engine, starts: np.ndarray, strategy: Strategy, conditions: Conditions) -> Estimates:
     if engine.lagrangian is None:
         # A run that is still behind after so many steps is given up. One that is ahead goes on in its diagnosis.
         is_retry = np.isfinite(conditions.to_beat) & (strategy.restarts is None) & strategy.is_exact
         budget = np.where(is_retry, min(_RETRY_STEPS, strategy.max_steps), strategy.max_steps)
-        outcome = solve(
-            engine, starts, strategy._replace(max_steps=budget) if is_retry.any() else strategy, conditions.relative
+        limited = strategy._replace(max_steps=budget) if is_retry.any() else strategy
+        return _with_fallbacks(
+            engine, solve(engine, starts, limited, conditions.relative), starts, strategy, conditions
         )
-        return _with_fallbacks(engine, outcome, starts, strategy, conditions)
     # The warm start is for a solve from afar, and all but the first of these begin at the end of the last.
     onward = strategy._replace(rewrite=False)
     enforced = enforce(
@@ -115,27 +83,25 @@ def _within_constraints(engine: Engine, starts: np.ndarray, strategy: Strategy, 
         return _within_constraints(engine.plain(), starts, strategy, conditions)
     result = _with_fallbacks(enforced.engine, enforced.outcome, starts, onward, conditions)
     # A diagnosis may carry a run elsewhere, where the multipliers no longer hold it.
-    unmet = enforced.unmet | are_stale(enforced, result.findings.point)
-    unmet &= ~(is_wide(engine) & (result.findings.ending == Ending.SPIKE) & np.isfinite(engine.lagrangian.hi).all(1))
-    withdraw(result.findings, unmet)
-    result.findings.ending[unmet] = np.where(enforced.unmet, Ending.UNMET, Ending.STALLED)[unmet]
+    unmet = enforced.unmet | are_stale(enforced, result.point)
+    unmet &= ~(is_wide(engine) & (result.ending == Ending.SPIKE) & np.isfinite(engine.lagrangian.hi).all(1))
+    withdraw(result, unmet)
+    result.ending[unmet] = np.where(enforced.unmet, Ending.UNMET, Ending.STALLED)[unmet]
     return result._replace(active=enforced.active)
 
 
 def _with_fallbacks(
     engine: Engine, outcome: Outcome, starts: np.ndarray, strategy: Strategy, conditions: Conditions
-) -> Attempts:
+) -> Estimates:
     """A density may have needless NaN derivatives."""
     result = _judge(engine, outcome, starts, strategy, conditions)
-    ending = result.findings.ending
-    failed = result.findings.undefined & (ending >= Ending.OUT_OF_STEPS) & (ending != Ending.ABANDONED)
+    ending = result.ending
+    failed = result.undefined & (ending >= Ending.OUT_OF_STEPS) & (ending != Ending.ABANDONED)
     if failed.any() and (fallback := engine[failed].guarded()) is not None:
-        own = trees.take(conditions, failed)
-        second = _judge(
-            fallback, solve(fallback, starts[failed], strategy, own.relative), starts[failed], strategy, own
-        )
-        better = (second.findings.ending <= Ending.SPIKE) | ~(second.findings.value < result.findings.value[failed])
-        better &= second.findings.ending != Ending.INVALID
+        points, own = trees.take((starts, conditions), failed)
+        second = _judge(fallback, solve(fallback, points, strategy, own.relative), points, strategy, own)
+        better = (second.ending <= Ending.SPIKE) | ~(second.objective < result.objective[failed])
+        better &= second.ending != Ending.INVALID
         trees.put(result, np.flatnonzero(failed)[better], trees.take(second, better))
     return result
 
@@ -146,21 +112,21 @@ def solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any,
         stop = np.where(np.isfinite(value), Stop.CERTIFIED, Stop.NOT_FINITE)
         return Outcome.without_derivatives(starts, value.copy(), np.zeros(count, int), stop, np.zeros(count, bool))
     if strategy.optimiser is None:
-        return engine.approximate().maximise(
-            starts,
-            strategy.max_steps,
-            warm_start=strategy.rewrite and strategy.default_steps,
-            relative=relative,
-            free=free,
-        )
+        warm_start = strategy.rewrite and strategy.default_steps
+        return engine.approximate().maximise(starts, strategy.max_steps, warm_start, relative=relative, free=free)
     observations = engine.job.observations[engine.dataset]
     return engine.run(FirstOrder(strategy.optimiser, engine.tol, starts, observations, strategy.max_steps))
 
 
 def _judge(
     engine: Engine, outcome: Outcome, starts: np.ndarray, strategy: Strategy, conditions: Conditions
-) -> Attempts:
-    finishing, active, plain = np.zeros(len(starts), int), np.zeros((len(starts), 0), bool), engine.plain()
+) -> Estimates:
+    plain, count = engine.plain(), len(starts)
+
+    def recorded(found: Estimates, runs: Any, solved: Outcome, finishing: Any = 0) -> Estimates:
+        history = {"origin": starts[runs].copy(), "concave": solved.concave, "skew": solved.skew}
+        return found._replace(**history, finishing=finishing + 0 * found.steps, active=np.zeros((count, 0), bool)[runs])
+
     unsettled = np.isin(outcome.stop, [Stop.HALTED, Stop.OUT_OF_STEPS])
     outcome.stop[unsettled & (outcome.value < conditions.to_beat)] = Stop.ABANDONED
     if strategy.is_exact and engine.layout.size:
@@ -170,19 +136,18 @@ def _judge(
         engine.job.unconfirmed.clear()
         findings = _diagnose_the_best(plain, outcome, starts, strategy.max_steps, conditions)
         skew = np.where(outcome.stop == Stop.CERTIFIED, outcome.skew, 0.0 if engine.lagrangian else np.inf)
-        return Attempts(findings, starts.copy(), outcome.concave, skew, finishing, active)
+        return recorded(findings, ..., outcome._replace(skew=skew))
 
     size = engine.layout.size if strategy.hessian else 0
-    nothing = np.zeros((len(starts), size, size))
-    findings = as_solved(engine, outcome._replace(covariance=nothing, solved_for=np.ones((len(starts), size), bool)))
-    result = Attempts(findings, starts.copy(), outcome.concave, outcome.skew, finishing, active)
+    blank = outcome._replace(covariance=Dense(np.zeros((count, size, size))), solved_for=np.ones((count, size), bool))
+    findings = recorded(as_solved(engine, blank), ..., outcome)
     examined = np.isin(outcome.stop, [Stop.CERTIFIED, Stop.HALTED]) & bool(size)
     if size and (unfinished := outcome.stop == Stop.OUT_OF_STEPS).any():
         part, points = engine[unfinished], outcome.point[unfinished]
         examined[unfinished] = analyse(part, points, part.evaluate(points)).gain_left < _NEAR
     if (bare := ~examined & (outcome.stop == Stop.CERTIFIED)).any():
-        findings.value[bare], findings.error[bare] = plain[bare].bounded_values(outcome.point[bare])
-        kept_digits = is_accurate(findings.error[bare], np.abs(findings.value[bare]) + engine.lengths[bare])
+        findings.objective[bare], findings.rounding[bare] = plain[bare].bounded_values(outcome.point[bare])
+        kept_digits = is_accurate(findings.rounding[bare], np.abs(findings.objective[bare]) + engine.lengths[bare])
         findings.ending[bare] = np.where(kept_digits, Ending.SCORE_ONLY, Ending.ROUNDING) if engine.layout.size else 0
     if examined.any():
         part = plain[examined]
@@ -190,13 +155,12 @@ def _judge(
         final = diagnose(part, ending, starts[examined], NEWTON_STEPS)
         # An optimiser that gave up short of an ordinary maximum has failed, and Newton's method must not hide that.
         gave_up = (outcome.stop[examined] != Stop.CERTIFIED) & (final.ending == Ending.MAXIMUM)
-        gave_up &= (ending.stop == Stop.CERTIFIED) & (strategy.curvature is None)
-        kept = ~(gave_up & (final.value > outcome.value[examined] + 2 * _NEAR))
+        gave_up &= (ending.stop == Stop.CERTIFIED) & (strategy.approximation is None)
+        kept = ~(gave_up & (final.objective > outcome.value[examined] + 2 * _NEAR))
         extra = np.where(outcome.stop[examined] == Stop.CERTIFIED, 0, final.steps)
         final = final._replace(steps=outcome.steps[examined], undefined=final.undefined | outcome.undefined[examined])
-        finished = Attempts(final, starts[examined], ending.concave, ending.skew, extra, active[examined])
-        trees.put(result, np.flatnonzero(examined)[kept], trees.take(finished, kept))
-    return result
+        trees.put(findings, np.flatnonzero(examined)[kept], trees.take(recorded(final, examined, ending, extra), kept))
+    return findings
 
 
 def _solve_where_terms_cancel(plain: Engine, outcome: Outcome, max_steps: int) -> None:
@@ -209,7 +173,7 @@ def _solve_where_terms_cancel(plain: Engine, outcome: Outcome, max_steps: int) -
 
 def _diagnose_the_best(
     engine: Engine, outcome: Outcome, starts: np.ndarray, max_steps: int, conditions: Conditions
-) -> Findings:
+) -> Estimates:
     """The runs that need a diagnosis get it from the top down, until one of each contest reaches a supremum."""
     stop, value = outcome.stop, outcome.value
     waiting = np.isin(stop, [Stop.HALTED, Stop.OUT_OF_STEPS])
@@ -219,8 +183,8 @@ def _diagnose_the_best(
         if not waiting.any():
             break
         reached = np.full(contest.max() + 1, -np.inf)
-        np.maximum.at(reached, contest, np.where(findings.ending <= Ending.FLAT, findings.value, -np.inf))
-        np.maximum.at(reached, contest, np.where(findings.ending == Ending.WALL, findings.value + 1, -np.inf))
+        np.maximum.at(reached, contest, np.where(findings.ending <= Ending.FLAT, findings.objective, -np.inf))
+        np.maximum.at(reached, contest, np.where(findings.ending == Ending.WALL, findings.objective + 1, -np.inf))
         waiting &= ~(value < np.maximum(conditions.to_beat, reached[contest] + SAME_LEVEL))
         order = np.flatnonzero(waiting)[np.lexsort((-value[waiting], contest[waiting]))]
         # Where the highest fails, as on a spike, the rest are likely to, and take their turns together.

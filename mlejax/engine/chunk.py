@@ -17,8 +17,8 @@ from mlejax.engine.plan import Plan
 from mlejax.engine.threads import Threads
 from mlejax.objective.blocks import BlockIndex, block_counts, gather_blocks, index_blocks
 from mlejax.objective.likelihood import Block, Objective
-from mlejax.objective.summands import View
-from mlejax.objective.terms import AddedTerm, Terms
+from mlejax.objective.summands import View, packed_length
+from mlejax.objective.terms import AddedTerm, SumOfTerms
 from mlejax.objective.windows import blocks_at
 
 _KEPT_BYTES = 2**26
@@ -51,7 +51,7 @@ class Chunk:
         self.count, self.width = len(dataset), job.plan.width
         self.padding = np.minimum(np.arange(self.width), self.count - 1)
         """An index that fills the chunk's width by repeating the last lane."""
-        self.terms = Terms.of(added, job.objective.layout)
+        self.terms = SumOfTerms.of(added, job.objective.layout)
         by_lane = view, tuple(each.setting for each in added)
         self.view, self.settings = jax.device_put(trees.take(by_lane, self.padding))
         self.term_arrays = tuple(each.captured for each in added)
@@ -165,7 +165,7 @@ class Chunk:
         program = self._compiled(("prepare", kernel), _prepare_by_tiles, objective.prepare, args, job.plan.fused)
         return objective.prepared(blocks, program(*args))
 
-    def _summing(self, summand: Objective | Terms, quantity: str, args: Any) -> Program:
+    def _summing(self, summand: Objective | SumOfTerms, quantity: str, args: Any) -> Program:
         by_tiles, fused = partial(_sum_over_tiles, quantity), self.job.plan.fused or summand is self.terms
         return self._compiled((quantity, summand.key), by_tiles, getattr(summand, quantity), args, fused)
 
@@ -223,9 +223,7 @@ def _sum_over_tiles(quantity: str, of_block: Callable[..., jax.Array], tile: int
         lanes, blocks = work[:, jnp.minimum(position, count - 1)]
         return sums.at[jnp.where(position < count, lanes, width)].add(jax.vmap(of_pair)(lanes, blocks), mode="drop")
 
-    length = 2 + {"first_order": size, "second_order": size + size**2}.get(quantity, 0)
-    sums: jax.Array = lax.fori_loop(0, -(-count // tile), add_tile, jnp.zeros((width, length)))
-    return sums
+    return lax.fori_loop(0, -(-count // tile), add_tile, jnp.zeros((width, packed_length(quantity, size))))
 
 
 def _entry(record: Any, index: jax.Array) -> Any:

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from mlejax.objective.summands import unpack
 from mlejax.solvers import newton
-from mlejax.solvers.common import EPS, Evaluation
 
 
 class Lanes(NamedTuple):
@@ -34,16 +34,10 @@ def row_length(size: int) -> int:
     return int(_fields(size)[1][-1][0].stop)
 
 
-def unpack(sums: Any, size: int) -> Evaluation:
-    """The parts of the objective's result, which has them on its first axis."""
-    information = sums[2 + size :].reshape(size, size, *sums.shape[1:]) if len(sums) > 2 + size else None
-    return Evaluation(sums[0], sums[1], sums[2 : 2 + size], information, EPS * sums[1])
-
-
 def step(table: jax.Array, sums: jax.Array, bounds: jax.Array, settings: newton.Settings) -> jax.Array:
     """`bounds` has each lane's rounding error in its second column."""
     size = len(settings.logarithmic)
-    new = unpack(sums.T, size)
+    new = unpack(sums.T, size, lanes_last=True)
     new = new._replace(error=jnp.maximum(new.error, bounds[:, 1]))
     return _columns(newton.step(_state(table.T, size), new, settings)).T
 

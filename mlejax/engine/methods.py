@@ -18,10 +18,10 @@ from mlejax.compiler.graph import frozen
 from mlejax.compiler.one_kernel import as_one_kernel
 from mlejax.engine import lanes
 from mlejax.engine.chunk import Chunk
-from mlejax.engine.lanes import Lanes, unpack
+from mlejax.engine.lanes import Lanes
 from mlejax.engine.warm_start import warm_start
-from mlejax.objective.likelihood import Objective
-from mlejax.objective.terms import Terms
+from mlejax.objective.summands import packed_length
+from mlejax.objective.total import CommonData, RunData, Total
 from mlejax.solvers import first_order, newton
 from mlejax.solvers.common import Outcome, Stop, iterate
 
@@ -29,7 +29,7 @@ _TINY_STEP = 8
 _WORK_PER_PASS = 2**24
 
 
-class Method(Protocol):
+class Driver(Protocol):
     """Begins runs on a chunk, advances them, and reads off where they ended. A state has a row for each run."""
 
     def begin(self, chunk: Chunk, runs: np.ndarray) -> Any: ...
@@ -84,7 +84,7 @@ class Newton:
         plan, size = chunk.job.plan, self._points.shape[1]
         shapes = [
             jax.ShapeDtypeStruct((plan.width, length), np.float64)
-            for length in (lanes.row_length(size), 2 + size + size**2, 2)
+            for length in (lanes.row_length(size), packed_length("second_order", size), 2)
         ]
         args = *shapes, self._settings, jax.ShapeDtypeStruct((plan.width,), np.int32)
         function, serial = (partial(lanes.by_tiles, f, plan.narrow) for f in (lanes.step, as_one_kernel(lanes.step)))
@@ -129,39 +129,25 @@ class FirstOrder:
         state.stop[chunk.count :] = Stop.HALTED
         work = job.objective.density.cost.work * job.plan.rows * int(chunk.block_count.max()) * job.plan.width
         steps = np.int64(np.clip(_WORK_PER_PASS // work, 1, 1000))
-        per_lane = (chunk.view, chunk.settings, chunk.first_block[chunk.padding], chunk.block_count[chunk.padding])
-        args = jax.device_put((*per_lane, chunk.all_blocks, job.captured, chunk.term_arrays, self._tol, steps))
-        function = partial(_first_order_steps, self._optimiser, job.objective, chunk.terms)
+        runs = RunData(chunk.view, chunk.settings, chunk.first_block[chunk.padding], chunk.block_count[chunk.padding])
+        args = jax.device_put((runs, CommonData(chunk.all_blocks, job.captured, chunk.term_arrays), self._tol, steps))
+        function = partial(_first_order_steps, self._optimiser, Total(job.objective, chunk.terms))
         program = compiled(("first order", self._key, job.objective.key, chunk.terms.key), function, state, *args)
         return chunk.cropped(iterate(lambda state, _: program(state, *args), state, stragglers, job.threads.tick))
 
     outcome = staticmethod(first_order.outcome)
 
 
-def _first_order_steps(
-    optimiser: Any, objective: Objective, terms: Terms, state: Any, *args: Any
-) -> first_order.OptaxState:
-    *per_lane, blocks, captured, term_arrays, tol, steps = args
+def _first_order_steps(optimiser: Any, total: Total, state: Any, *args: Any) -> first_order.OptaxState:
+    runs, common, tol, steps = args
 
-    def step(state: Any, view: Any, settings: Any, first: jax.Array, count: jax.Array) -> first_order.OptaxState:
-        size = len(state.trial)
-
-        def total(quantity: str, length: int, *at: jax.Array) -> jax.Array:
-            def add(i: jax.Array, sums: jax.Array) -> jax.Array:
-                block = trees.take(blocks, first + jnp.minimum(i, count - 1))
-                return sums + getattr(objective, quantity)(*at, view, block, captured)
-
-            added = getattr(terms, quantity)(*at, view, settings, term_arrays) if terms.terms else jnp.zeros(length)
-            return lax.fori_loop(0, count, add, added)
-
-        surface = first_order.Oracle(
-            lambda point: unpack(total("first_order", 2 + size, point), size),
-            lambda point, direction: total("information_product", size, point, direction),
-        )
-        return first_order.step(optimiser, state, surface, tol)
+    def step(state: Any, run: RunData) -> first_order.OptaxState:
+        product = partial(total.sum, "information_product", run, common)
+        oracle = first_order.Oracle(partial(total.evaluate, "first_order", run, common), product)
+        return first_order.step(optimiser, state, oracle, tol)
 
     def step_all(carry: tuple[Any, Any]) -> tuple[Any, Any]:
-        return carry[0] + 1, jax.vmap(step)(carry[1], *per_lane)
+        return carry[0] + 1, jax.vmap(step)(carry[1], runs)
 
     return lax.while_loop(lambda c: (c[0] < steps) & (c[1].stop == Stop.RUNNING).any(), step_all, (0, state))[1]
 

@@ -16,7 +16,6 @@ from mlejax.engine.runs import Engine
 from mlejax.objective.quantities import Quantity
 from mlejax.objective.terms import AddedTerm, Term
 from mlejax.solvers.common import Outcome, Stop
-from mlejax.verdicts.findings import jacobian
 
 _MOST_ROUNDS = 20
 _HELD_ROUNDS = 3
@@ -100,7 +99,7 @@ def enforce(engine: Engine, starts: np.ndarray, solve: Callable[..., Outcome]) -
         met |= collapsed & (outcome.stop != Stop.CERTIFIED)
         shortfall[pending] = np.where(met, 0.0, short)
         # The variances were taken at the start, which may have been far from the scale of the data.
-        seen = (slopes @ outcome.covariance * slopes).sum(2)
+        seen = (slopes @ outcome.covariance.full() * slopes).sum(2)
         ratio = seen / (1 - active[pending] * rho * seen) / variance[pending]
         misjudged = (outcome.stop != Stop.CERTIFIED) | ~((ratio > 0.01) & (ratio < 100)).all(1)
         misjudged &= (number == 0) & (outcome.stop != Stop.NOT_FINITE)
@@ -138,7 +137,7 @@ def are_stale(enforced: Enforced, points: np.ndarray) -> np.ndarray:
 
 def _onto_the_active(outcome: Outcome, values: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Newton's step toward c = 0, in the multipliers and in the coordinates. Both are to be subtracted."""
-    carried = np.nan_to_num(outcome.covariance @ slopes.mT, posinf=0.0, neginf=0.0)
+    carried = np.nan_to_num(outcome.covariance.full() @ slopes.mT, posinf=0.0, neginf=0.0)
     inner = np.nan_to_num(slopes @ carried, posinf=0.0, neginf=0.0)
     diagonal = np.abs(inner.diagonal(0, 1, 2))
     inner += np.where(diagonal > 0, 1e-10 * diagonal, 1.0)[:, :, None] * np.eye(values.shape[1])
@@ -148,12 +147,12 @@ def _onto_the_active(outcome: Outcome, values: np.ndarray, slopes: np.ndarray) -
 
 def _linearised(engine: Engine, points: np.ndarray, quantity: Quantity) -> tuple[np.ndarray, np.ndarray]:
     values, slopes = quantity.linearised(engine.layout.constrain(points, engine.spec))
-    return values, slopes @ jacobian(engine, points)
+    return values, slopes @ engine.layout.jacobian(points, engine.spec)
 
 
 def _variances(engine: Engine, points: np.ndarray, quantity: Quantity, hi: np.ndarray) -> np.ndarray:
     """Roughly the variance of each c, from the information's diagonal. It is what makes rho free of units."""
-    curvature = np.abs(engine.evaluate(points).information.diagonal(0, 1, 2))
+    curvature = np.abs(engine.evaluate(points).information.diagonal())
     values, slopes = _linearised(engine, points, quantity)
     units = np.where(engine.layout.logarithmic, np.maximum(curvature, 1.0), np.where(curvature > 0, curvature, 1.0))
     variances = (slopes**2 / units[:, None, :]).sum(2)

@@ -5,11 +5,10 @@ import os
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from mlejax.compiler import one_kernel
-from mlejax.compiler.cache import usable_devices
+from mlejax.compiler.cache import is_accelerator, usable_devices
 from mlejax.objective.likelihood import Objective
 
 # All in array elements.
@@ -52,10 +51,6 @@ class Plan(NamedTuple):
     devices: tuple[Any, ...]
     resident: int
     """Data beyond so many bytes are gathered again at each evaluation, rather than kept."""
-
-
-def is_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
 
 
 def choose_objective(plain: Objective, lengths: np.ndarray, restarts: int, rewrite: bool) -> Objective:

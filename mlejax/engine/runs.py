@@ -10,12 +10,11 @@ from mlejax.base import trees
 from mlejax.compiler import smoothing
 from mlejax.compiler.differentiation import FORWARD, USUAL
 from mlejax.engine.chunk import Chunk, Job
-from mlejax.engine.lanes import unpack
-from mlejax.engine.methods import Method, Newton
+from mlejax.engine.methods import Driver, Newton
 from mlejax.objective.approximations import Approximate
 from mlejax.objective.blocks import block_counts
 from mlejax.objective.likelihood import Objective
-from mlejax.objective.summands import View
+from mlejax.objective.summands import View, unpack
 from mlejax.objective.terms import AddedTerm, Lagrangian
 from mlejax.parameters.layout import Layout
 from mlejax.solvers import newton
@@ -115,7 +114,7 @@ class Engine:
 
     def evaluate(self, points: np.ndarray, quantity: str = "second_order") -> Evaluation:
         """The objective at a point for each run, with the runs on the first axis."""
-        return jax.tree.map(np.transpose, unpack(self._sums(points, quantity, slice(None)).T, points.shape[1]))
+        return unpack(self._sums(points, quantity, slice(None)), points.shape[1])
 
     def values(self, points: np.ndarray) -> np.ndarray:
         """The log-likelihood alone, by a program that a fit has compiled anyway."""
@@ -161,7 +160,7 @@ class Engine:
         """As `maximise`, for an examination, which needs the rounding errors and sees for itself what is loose."""
         return self.maximise(points, max_steps, bounded=True, anchored=True, **per_run)
 
-    def run(self, method: Method) -> Outcome:
+    def run(self, method: Driver) -> Outcome:
         """A chunk's last few runs wait to be pooled with those of other chunks, so that no slow run holds up many."""
         pending, parked = np.arange(len(self.dataset)), None
         finished: list[tuple[np.ndarray, Outcome]] = []

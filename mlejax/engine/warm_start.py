@@ -1,13 +1,16 @@
 """Bring a fit of many rows close to its maximum without forming the information on all of them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 
 from mlejax.engine.chunk import Chunk
 from mlejax.solvers import newton
 from mlejax.solvers.common import Stop, iterate, tolerance
+from mlejax.solvers.information import Information, dot
 
 _STRIDE = 12
 _SPARSER_STRIDE = 60
@@ -58,14 +61,15 @@ def warm_start(
     def on_all_rows(state: newton.NewtonState, running: np.ndarray) -> newton.NewtonState:
         sums = chunk.cropped(chunk.sums("first_order", state.trial.T, running))
         information = _updated(state, sums[:, 2:].T) if np.any(np.asarray(state.steps) >= 0) else rough.at.information
-        later = step(state, np.hstack([sums, np.asarray(information).reshape(size * size, -1).T]), settings)
+        later = step(state, np.hstack([sums, np.asarray(information.full()).reshape(size * size, -1).T]), settings)
         return _leap_if_last(state, later, float(settings.tol))
 
     fine = iterate(on_all_rows, begin(rough.point, np.asarray(rough.stop) == Stop.CERTIFIED, _CHEAP_STEPS), 0, tick)
     warm = np.isfinite(fine.at.value)
     point = np.where(warm, fine.point, state.point)
     # If the exact information agrees with the subsample's, the curvature has settled, and one evaluation is enough.
-    started = state._replace(point=point, trial=point, covariance=np.where(warm, fine.covariance, 0.0), is_newton=warm)
+    covariance = fine.covariance.masked(np.broadcast_to(warm, point.shape))
+    started = state._replace(point=point, trial=point, covariance=covariance, is_newton=warm)
     return started, np.where(warm, fine.steps, 0)
 
 
@@ -81,11 +85,10 @@ def _leap_if_last(before: newton.NewtonState, state: newton.NewtonState, tol: fl
     )
 
 
-def _updated(state: newton.NewtonState, score: np.ndarray) -> np.ndarray:
+@np.errstate(all="ignore")
+def _updated(state: newton.NewtonState, score: np.ndarray) -> Information:
     """The information, corrected along the last step by the change in the score there (the BFGS update)."""
-    information, move = np.asarray(state.at.information), np.subtract(state.trial, state.point)
-    expected, found = (information * move).sum(1), np.asarray(state.at.score) - score
-    with np.errstate(all="ignore"):
-        change = found[:, None] * found / (found * move).sum(0)
-        change -= expected[:, None] * expected / (expected * move).sum(0)
-    return information + np.where((found * move).sum(0) > 0, change, 0.0)
+    information, move = state.at.information, state.trial - state.point
+    expected, found = information.times(move), state.at.score - score
+    later = information.updated(found, dot(found, move)).updated(expected, -dot(expected, move))
+    return jax.tree.map(partial(np.where, dot(found, move) > 0), later, information)

@@ -66,8 +66,7 @@ def _parameter(wanted: Coefficients, datasets: Datasets, codings: Mapping[str, C
 
 def spreads(schema: Schema, datasets: Datasets, measured: bool) -> np.ndarray:
     """For each element, `spread_of` the column that it multiplies. Unless `measured`, all but an intercept's are 1."""
-    result, owner = np.ones(schema.elements), np.repeat(np.arange(datasets.count), datasets.lengths)
-    rows, weights = datasets.rows(np.arange(len(owner))), datasets.weights_in_use()
+    result, (owner, rows), weights = np.ones(schema.elements), datasets.in_use(), datasets.weights_in_use()
 
     def of(position: int | None) -> np.ndarray:
         if position is None:

@@ -10,21 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from mlejax.base import limits, trees
+from mlejax.base.options import Options
 from mlejax.base.penalties import Norm, penalties_in
 from mlejax.compiler.cache import Cache
-from mlejax.compiler.density import Density
-from mlejax.compiler.tracing import trace_density
 from mlejax.data.coding import Coding
 from mlejax.data.columns import is_column
 from mlejax.data.datasets import Datasets
 from mlejax.data.designs import with_designs
 from mlejax.data.reading import Extras, read_one
+from mlejax.engine.strategy import NEWTON_STEPS
 from mlejax.fitting.coefficients import spread_of, with_coefficients
 from mlejax.fitting.problem import Definition
-from mlejax.fitting.restrictions import strengths, trace_prior
+from mlejax.fitting.restrictions import smooth_terms, strengths, trace_prior
 from mlejax.objective.likelihood import Block, Objective
 from mlejax.objective.summands import View
-from mlejax.parameters.layout import Layout
+from mlejax.objective.terms import SumOfTerms
 from mlejax.parameters.schema import Leaf
 from mlejax.parameters.starts import Batch, Starts, resolve_starts
 from mlejax.solvers.implicit import argmax
@@ -32,36 +32,31 @@ from mlejax.solvers.implicit import argmax
 _programs = Cache(32)
 
 
-def estimate(
-    definition: Definition,
-    data: Any,
-    weights: Any,
-    penalty: Any,
-    start: Any,
-    fixed: Mapping[str, Any] | None,
-    max_steps: int,
-) -> Any:
-    formula, penalties = definition.formula, penalties_in(penalty)
-    if definition.mixed or any(isinstance(each, Norm) and each.power == 1 for each in penalties):
-        raise ValueError("estimate does not take a mixed model or ml.l1. Use fit.")
-    if formula.joint and weights is not None:
-        raise ValueError("Model.joint does not take weights=, since its terms need not be independent rows.")
-
+def estimate(definition: Definition, data: Any, weights: Any, options: Options) -> Any:
+    kind, penalties = definition.kind, penalties_in(options.penalty)
+    kind.require("estimate")
+    if weights is not None:
+        kind.require("weights")
+    if any(isinstance(each, Norm) and each.power == 1 for each in penalties):
+        raise ValueError("estimate does not take ml.l1. Use fit.")
     # The data are read and the density traced with stand-ins for the arrays whose values are not known yet.
-    leaves, template = trees.flatten(definition.prepare(data) if definition.prepare else data, is_column)
+    leaves, template = trees.flatten(definition.table(data), is_column)
     unknown = {path: leaf for path, leaf in leaves if isinstance(leaf, jax.core.Tracer)}
 
     def declared(scale: int, template: Any = template) -> tuple[Datasets, Starts]:
         stand_ins = [_stand_in(leaf, scale) if path in unknown else leaf for path, leaf in leaves]
-        ((_, datasets),) = read_one(trees.unflatten(template, stand_ins), Extras(), formula.joint).parts
+        ((_, datasets),) = read_one(trees.unflatten(template, stand_ins), Extras(), kind.arrangement).parts
         codings: Mapping[str, Coding] = {}
         if definition.designs:
             datasets, codings = _with_designs(definition, datasets, weights, unknown)
         guesses = None
         if definition.starts is not None:
             guesses = [(some, definition.starts(s)) for some, s in datasets.stacks(np.arange(0 if unknown else 1))]
-        batch = Batch(1, datasets.dataset, lambda value: value, False, [0], guesses=guesses)
-        return datasets, resolve_starts(with_coefficients(definition.params, datasets, codings), start, fixed, batch)
+        params, batch = (
+            with_coefficients(definition.params, datasets, codings),
+            Batch(1, datasets.dataset, guesses=guesses),
+        )
+        return datasets, resolve_starts(params, options.start, options.fixed, batch)
 
     datasets, starts = declared(1)
     if unknown and callable(definition.params):
@@ -74,7 +69,7 @@ def estimate(
         )
     layout, point, spec, *_ = starts
     limits.check_hessian(layout.size)
-    density, reads, captured, _ = trace_density(formula, layout.schema, datasets)
+    density, reads, captured, _ = kind.trace(layout.schema, datasets)
 
     def array(position: int) -> jax.Array:
         column = datasets.sources[position].column
@@ -82,15 +77,11 @@ def estimate(
             return jnp.asarray(unknown[column.name], column.dtype)
         if np.ma.is_masked(column.values):
             raise ValueError(f"{column.title} has a missing value, and estimate drops no rows.")
-        return jnp.asarray(np.ma.getdata(column.values)[0 if formula.joint else ...], column.dtype)
+        return jnp.asarray(np.ma.getdata(column.values)[... if datasets.has_rows else 0], column.dtype)
 
     rows = int(datasets.lengths[0])
     if weights is not None and jnp.shape(weights := jnp.asarray(weights, float)) != (rows,):
         raise ValueError(f"weights= has shape {weights.shape}, but needs {(rows,)}: one weight for each row.")
-    prior = trace_prior(penalties, layout.schema)
-    key = (density, layout.key, layout.schema.leaves, prior and prior.function, max_steps)
-    solve = _programs.get(key, lambda: jax.jit(partial(_solve, density, layout, prior and prior.function, max_steps)))
-    block = Block(tuple(map(array, reads)), weights, rows, True)
 
     def spreads(leaf: Leaf) -> jax.Array:
         if not (leaf.columns and penalties):
@@ -99,9 +90,13 @@ def estimate(
         return jnp.asarray(spread_of(matrix.astype(float), jnp.ones(rows) if weights is None else weights))
 
     ridge = strengths(penalties, 2, layout.schema, jnp.concatenate(list(map(spreads, layout.schema.leaves))))
-    return trees.unflatten(
-        layout.schema.template, solve(point[0], spec[0], block, captured, ridge, prior and prior.captured)
-    )
+    added = smooth_terms(ridge, trace_prior(penalties, layout.schema))
+    objective, terms = Objective.plain(density, layout), SumOfTerms.of(added, layout)
+    key = objective.key, terms.key, layout.schema.leaves, options.max_steps
+    solve = _programs.get(key, lambda: jax.jit(partial(_solve, objective, terms, options.max_steps or NEWTON_STEPS)))
+    rows_at = Block(tuple(map(array, reads)), weights, rows, True), captured
+    terms_at = [each.setting for each in added], [each.captured for each in added]
+    return trees.unflatten(layout.schema.template, solve(point[0], View(spec[0]), rows_at, terms_at))
 
 
 def _with_designs(definition: Definition, datasets: Datasets, weights: Any, unknown: Any) -> tuple[Datasets, Any]:
@@ -133,18 +128,13 @@ def _require_the_same(a: Starts, b: Starts) -> None:
         )
 
 
-def _solve(density: Density, layout: Layout, prior: Density | None, max_steps: int, *args: Any) -> list[jax.Array]:
-    start, spec, block, captured, ridge, prior_captured = args
-    objective, view = Objective.plain(density, layout), View(spec)
+def _solve(objective: Objective, terms: SumOfTerms, max_steps: int, *args: Any) -> list[jax.Array]:
+    (start, view, rows_at, terms_at), layout = args, objective.layout
 
     def penalised(point: jax.Array) -> tuple[jax.Array, jax.Array]:
-        u = point[:, 0]
-        value, magnitude = objective.value(u, view, block, captured)
-        leaves = layout.leaves(u, spec)
-        value -= (ridge * jnp.concatenate([leaf.ravel() for leaf in leaves]) ** 2).sum()
-        value += prior.graph(*leaves, *prior_captured)[0].sum() if prior else 0.0
-        return value[None], magnitude[None]
+        sums = objective.value(point[:, 0], view, *rows_at) + terms.value(point[:, 0], view, *terms_at)
+        return sums[:1], sums[1:]
 
-    forward = density.mode.forward_gradient
+    forward = objective.mode.forward_gradient
     point = argmax(penalised, start[:, None], layout.logarithmic, max_steps, forward) if layout.size else start[:, None]
-    return layout.leaves(point[:, 0], spec)
+    return objective.leaves(point[:, 0], view)

@@ -12,14 +12,16 @@ import cloudpickle
 import numpy as np
 
 from mlejax.base import trees
+from mlejax.base.estimates import Estimates, Optima
 from mlejax.base.options import Options
-from mlejax.base.penalties import constraints_in, penalties_in
-from mlejax.compiler.tracing import trace_density
+from mlejax.base.penalties import penalties_in
 from mlejax.data.datasets import Datasets
+from mlejax.engine.strategy import Strategy
 from mlejax.engine.threads import Threads
-from mlejax.fitting.problem import Definition, Part, Problem, new_part
+from mlejax.fitting.problem import Definition, Problem
 from mlejax.fitting.restrictions import Restrictions
-from mlejax.fitting.slices import Slice, fit_slice
+from mlejax.fitting.slices import fit_slice
+from mlejax.kinds.protocol import Part
 from mlejax.parameters.starts import Starts
 
 _IMPORTED_BY = os.getpid()
@@ -45,7 +47,7 @@ def check_executor(executor: Any) -> None:
 
 def fit_remotely(
     executor: Any, problem: Problem, options: Options, part: Part, wanted: np.ndarray, most: int, threads: Threads
-) -> Iterator[tuple[np.ndarray, Slice]]:
+) -> Iterator[tuple[np.ndarray, tuple[Estimates, Optima]]]:
     """Slices of at most `most` datasets, as they finish. Only a few tasks for each thread exist at a time."""
     is_dask = hasattr(executor, "get_executor")
     cores = max(sum(executor.nthreads().values()), 1) if is_dask else os.cpu_count() or 1
@@ -56,11 +58,11 @@ def fit_remotely(
     size = max(1, min(most, by_size, -(-len(wanted) // (_TASKS_PER_THREAD * cores))))
     typical = (part.summed[0].lengths)[wanted[:: -(-len(wanted) // size)]]
     # The starts are known, so the functions that gave them stay behind.
-    definition = problem.definition._replace(params=None, starts=None, prepare=None, designs={}, check=None)
+    definition = problem.definition._replace(params=None, starts=None, prepare=None, columns={}, designs={})
 
     def submit(dataset: np.ndarray) -> Any:
         own = trees.take((starts.point, starts.spec, starts.limits), part.members[dataset])
-        quiet = replace(options, start=None, fixed=None, progress=False, cov=options.cov and "observed")
+        quiet = replace(options, start=None, fixed=None, progress=False, cov="observed" if options.cov else None)
         begun, spreads = Starts(starts.layout, *own, {}), problem.restrictions.spreads
         task = _Task(definition, quiet, datasets.detached(dataset, reads), begun, typical, spreads)
         return pool.submit(_work, cloudpickle.dumps(task))
@@ -82,7 +84,7 @@ def fit_remotely(
 
 
 @np.errstate(all="ignore")
-def _work(payload: bytes) -> Slice:
+def _work(payload: bytes) -> tuple[Estimates, Optima]:
     if os.getpid() != _IMPORTED_BY:
         raise RuntimeError(
             "This worker was forked from a process that runs JAX, and would hang. Make the pool with "
@@ -90,14 +92,13 @@ def _work(payload: bytes) -> Slice:
         )
     definition, options, datasets, starts, typical, spreads = pickle.loads(payload)
     schema, members = starts.layout.schema, np.arange(datasets.count)
-    traced = trace_density(definition.formula, schema, datasets)
-    part = new_part(definition, schema, members, datasets, traced, options.rewrite)._replace(typical=typical)
-    restrictions = Restrictions.of(
-        [penalties_in(options.penalty)], constraints_in(options.constraints), schema, spreads
+    traced, strategy = definition.kind.trace(schema, datasets), Strategy.of(options, starts.layout.size)
+    part = definition.part(schema, members, datasets, traced, options.rewrite)._replace(typical=typical)
+    problem = Problem(
+        definition, [part], starts, {}, Restrictions.of([penalties_in(options.penalty)], options, schema, spreads)
     )
-    problem = Problem(definition, [part], starts, {}, restrictions)
     with Threads() as threads:
-        job = problem.solving_job(part, threads, options.restarts or 1, options.strategy(starts.layout.size))
+        job = (engine := problem.engine(part, threads, strategy, options.restarts or 1)).job
         # The executor decides how many tasks share a machine.
-        job = job._replace(plan=job.plan._replace(workers=len(job.plan.devices)))
-        return fit_slice(problem, options, part, job, members)
+        engine = replace(engine, job=job._replace(plan=job.plan._replace(workers=len(job.plan.devices))))
+        return fit_slice(problem, part, engine, strategy, options.cov is not None)

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mlejax.base.penalties import Constraint, Norm, Prior
+from mlejax.base.options import Options
+from mlejax.base.penalties import Norm, Prior, constraints_in
 from mlejax.data.datasets import Datasets
 from mlejax.engine.runs import Engine
 from mlejax.fitting.coefficients import spreads
@@ -32,15 +33,13 @@ class Restrictions(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        penalties: Sequence[Sequence[Norm | Prior]],
-        constraints: Sequence[Constraint],
-        schema: Schema,
-        spreads: np.ndarray,
+        cls, penalties: Sequence[Sequence[Norm | Prior]], options: Options, schema: Schema, spreads: np.ndarray
     ) -> "Restrictions":
         """`penalties` has a list for each run, or one for all. They must have the same priors."""
         ridge, lasso = (np.array([strengths(each, power, schema, spreads) for each in penalties]) for power in (2, 1))
-        shrunk, is_equality = np.flatnonzero(lasso.any(0)), []
+        shrunk, constraints, is_equality = np.flatnonzero(lasso.any(0)), constraints_in(options.constraints), []
+        if (constraints or shrunk.size) and options.is_first_order:
+            raise ValueError('ml.l1 and constraints= need second derivatives. Use method="newton".')
 
         def constrained(params: Any) -> jax.Array:
             values = [_flat(constraint.function(params)) for constraint in constraints]
@@ -66,10 +65,7 @@ class Restrictions(NamedTuple):
         def by_run(array: np.ndarray) -> np.ndarray:
             return np.broadcast_to(array, (count, array.shape[-1]))
 
-        if self.ridge.any():
-            engine = engine.plus(AddedTerm(Term(_squares, None), (), by_run(self.ridge)))
-        if self.prior:
-            engine = engine.plus(AddedTerm(Term(_itself, self.prior.function), self.prior.captured, ()))
+        engine = engine.plus(*smooth_terms(by_run(self.ridge) if self.ridge.any() else None, self.prior))
         if not self.constrained:
             return engine
         # A multiplier is free for an equality, positive for an inequality, and within the strength for the lasso.
@@ -88,6 +84,12 @@ class Restrictions(NamedTuple):
         if not self.prior:
             return taken
         return taken - np.where(cov == 0, 0.0, self.prior.hessians(values) * cov).sum((1, 2))
+
+
+def smooth_terms(ridge: Any, prior: Quantity | None) -> tuple[AddedTerm, ...]:
+    """What a ridge with these strengths and a prior add to the objective. Either may be None."""
+    squares = () if ridge is None else (AddedTerm(Term(_squares, None), (), ridge),)
+    return (*squares, AddedTerm(Term(_itself, prior.function), prior.captured, ())) if prior else squares
 
 
 def spreads_for(penalties: Sequence[Norm | Prior], schema: Schema, datasets: Datasets) -> np.ndarray:
@@ -135,7 +137,8 @@ def _runs_of_elements(params: Any, positions: np.ndarray) -> list[jax.Array]:
 
 
 def _squares(flat: jax.Array, strength: jax.Array) -> jax.Array:
-    return -(strength * jnp.where(strength > 0, flat, 0.0) ** 2).sum()
+    # An element that is spared may be too large to square. Short of that, a strength of 0 still has its derivative.
+    return -(strength * jnp.where((strength > 0) | (jnp.abs(flat) < 1e150), flat, 0.0) ** 2).sum()
 
 
 def _itself(flat: jax.Array, _: Any) -> jax.Array:

@@ -1,80 +1,112 @@
 """Fit one slice of a batch: as many datasets as memory comfortably holds the working of."""
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from mlejax.base.options import Options
-from mlejax.engine.chunk import Job
+from mlejax.base import trees
+from mlejax.base.estimates import Estimates, Optima
+from mlejax.engine.attempts import attempt
+from mlejax.engine.random_starts import retreats
 from mlejax.engine.runs import Engine
-from mlejax.engine.search import Search, search
-from mlejax.fitting.mixing import put_in_order, relabelled, starts_from_data
-from mlejax.fitting.problem import Part, Problem
-from mlejax.fitting.record import Estimates, Optima, estimates_of, optima_of
-from mlejax.fitting.restricted import restricted
-from mlejax.status import AT_A_LIMIT, Verdict
+from mlejax.engine.search import Search, same_level, search
+from mlejax.engine.strategy import Strategy
+from mlejax.fitting.corrected_estimates import restricted
+from mlejax.fitting.problem import Problem
+from mlejax.fitting.record import finished, optima_of
+from mlejax.kinds.protocol import Part
+from mlejax.parameters.schema import Schema
+from mlejax.parameters.starts import Batch, assign
+from mlejax.status import AT_A_LIMIT, Ending, Verdict
 from mlejax.verdicts.curvature import analyse
 
-_JUST_INSIDE = 25.0
-"""Inference needs logarithms, so it sees an estimate that is on a bound as this many factors of e inside its start."""
+_START_STEPS, _START_TOL = 60, 1e-3
+"""The maximum of an easier problem is only a start, so it is found roughly."""
+_RUNS_AT_ONCE = 2**12
+"""Of those problems, each of which has its own copy of some rows."""
+_SAME_VALUE = 1e-3
+"""Relabelling that changes the objective by more than this has met a penalty or a fixed value."""
+_HISTORY = ("steps", "origin", "concave", "skew", "finishing", "active", "starts", "searched", "passed_over")
 
 
-class Slice(NamedTuple):
-    """`searched` marks the datasets that had several runs. `optima` numbers the datasets within the slice."""
-
-    estimates: Estimates
-    point: np.ndarray
-    value: np.ndarray
-    searched: np.ndarray
-    optima: Optima
-
-
-def search_slice(
-    problem: Problem, options: Options, part: Part, job: Job, dataset: np.ndarray
-) -> tuple[Engine, Search]:
-    engine = problem.restrictions.applied_to(Engine(job, dataset, options.tol))
-    strategy = options.strategy(engine.layout.size)
-    suggest = partial(starts_from_data, problem, part, engine, strategy) if part.classes and strategy.hessian else None
-    result = search(engine, problem.starts.point[part.members[dataset]], strategy, suggest)
-    if part.classes:
-        put_in_order(problem, engine, result, strategy)
+def search_slice(problem: Problem, part: Part, engine: Engine, strategy: Strategy) -> tuple[Engine, Search]:
+    """Also gives the engine with the problem's restrictions."""
+    engine = problem.restrictions.applied_to(engine)
+    suggest = partial(_easier_maxima, problem, part, engine, strategy) if part.symmetry and strategy.hessian else None
+    result = search(engine, problem.starts.point[part.members[engine.dataset]], strategy, suggest)
+    if part.symmetry:
+        _put_in_order(part, engine, result.best, strategy)
     return engine, result
 
 
-def fit_slice(problem: Problem, options: Options, part: Part, job: Job, dataset: np.ndarray) -> Slice:
-    layout, restrictions = problem.starts.layout, problem.restrictions
-    engine, result = search_slice(problem, options, part, job, dataset)
-    optima = optima_of(layout, engine.spec, result, by_level=part.classes is not None)
+def fit_slice(
+    problem: Problem, part: Part, engine: Engine, strategy: Strategy, with_cov: bool
+) -> tuple[Estimates, Optima]:
+    """The optima number the datasets within the slice."""
+    layout, restrictions = problem.layout, problem.restrictions
+    engine, result = search_slice(problem, part, engine, strategy)
+    optima = optima_of(layout, engine.spec, result, by_level=part.symmetry is not None)
     if restrictions.penalty and optima.runs.size:
         optima = optima._replace(loglik=optima.loglik + restrictions.cost(optima.values))
     elif not (layout.fixed.any() or restrictions.constraints):
-        optima = optima._replace(values=relabelled(problem, optima.values))
-    searched = np.bincount(result.owner, minlength=len(dataset)) > 0
-    estimates = _estimates(problem, engine.spec, result, options.cov is not None)
-    point = layout.off_bounds(result.best.findings.point, result.best.start, _JUST_INSIDE)
-    if not (restrictions.penalty or restrictions.constraints):
-        estimates.nparams[:] -= _redundant(engine, estimates, point, result.best.start)
-    return Slice(estimates, point, result.best.findings.value, searched, optima)
+        optima = optima._replace(values=_relabelled(part, layout.schema, optima.values))
+    found = finished(layout, engine.spec, result.best)
+    if restrictions.penalty or restrictions.constraints:
+        found = restricted(found if found.cov.size else found._replace(cov=None), result.best.active, restrictions)
+    else:
+        found.nparams[:] -= _redundant(engine, found, result.best.origin)
+    return found if with_cov else found._replace(cov=None), optima
 
 
-def _redundant(engine: Engine, estimates: Estimates, point: np.ndarray, start: np.ndarray) -> np.ndarray:
+def _redundant(engine: Engine, found: Estimates, start: np.ndarray) -> np.ndarray:
     """The number of flat directions. One that a limit has only cut off is not flat elsewhere, and counts."""
-    count = np.zeros(len(point), int)
-    flat = estimates.reached & (estimates.verdicts == Verdict.UNIDENTIFIED).any(1)
-    at_a_limit = np.isin(estimates.verdicts, AT_A_LIMIT).any(1)
-    if flat.any():
+    count, unidentified = np.zeros(len(start), int), (found.verdicts == Verdict.UNIDENTIFIED).sum(1)
+    if (flat := found.reached & (unidentified > 0)).any():
         # The start itself may be a special point, as 0 is for a factor of other parameters.
         nearby = start + 0.01 * np.sin(1 + np.arange(start.shape[1])) * np.maximum(np.abs(start), 0.01)
-        some, points = engine.plain()[flat], np.where(at_a_limit[:, None], nearby, point)[flat]
-        count[flat] = analyse(some, points, some.evaluate(points)).flat.sum(1)
-    return np.minimum(count, (estimates.verdicts == Verdict.UNIDENTIFIED).sum(1))
+        points = np.where(np.isin(found.verdicts, AT_A_LIMIT).any(1)[:, None], nearby, found.point)[flat]
+        count[flat] = analyse(some := engine.plain()[flat], points, some.evaluate(points)).flat.sum(1)
+    return np.minimum(count, unidentified)
 
 
-def _estimates(problem: Problem, spec: np.ndarray, result: Search, with_cov: bool) -> Estimates:
-    layout, restrictions = problem.starts.layout, problem.restrictions
-    if not (restrictions.penalty or restrictions.constraints):
-        return estimates_of(layout, spec, result, with_cov)
-    formed = bool(result.best.findings.covariance.size)
-    found = restricted(estimates_of(layout, spec, result, formed), result.best.active, restrictions)
-    return found if with_cov else found._replace(cov=None)
+def _easier_maxima(
+    problem: Problem,
+    part: Part,
+    engine: Engine,
+    strategy: Strategy,
+    starts: np.ndarray,
+    runs: np.ndarray,
+    numbers: range,
+) -> np.ndarray:
+    """Starts of shape [runs, numbers, coordinates], or NaN."""
+    assert part.symmetry is not None
+    points, roughly = [], Strategy(rewrite=strategy.rewrite, tol=_START_TOL)
+    for span in trees.spans(len(runs), max(1, _RUNS_AT_ONCE // len(numbers))):
+        easier = part.symmetry.easier(engine.dataset[runs[span]], numbers, strategy.seed)
+        each = np.repeat(runs[span], len(numbers))
+        own = problem._replace(parts=[easier], starts=problem.starts._replace(spec=engine.spec[each]))
+        outcome = own.engine(easier, engine.job.threads, roughly).maximise(starts[each], _START_STEPS)
+        points.append(np.where(np.isfinite(outcome.value)[:, None], outcome.point, np.nan))
+    return np.concatenate(points).reshape(len(runs), len(numbers), -1)
+
+
+def _relabelled(part: Part, schema: Schema, values: np.ndarray) -> np.ndarray:
+    if not (part.symmetry and part.symmetry.relabel and len(values)):
+        return values
+    ordered, batch = part.symmetry.relabel(schema.unflatten(values)), Batch(len(values), many=True)
+    return assign(schema, np.repeat(values[:, None], 3, 1), ordered, "relabel", batch)[0][:, 0]
+
+
+def _put_in_order(part: Part, engine: Engine, found: Estimates, strategy: Strategy) -> None:
+    """A fit is judged again under its new labels. It keeps the old ones if what is fixed or penalised needs them."""
+    layout, values = engine.layout, engine.layout.constrain(found.point, engine.spec)
+    ordered = _relabelled(part, layout.schema, values)
+    if (moved := np.flatnonzero((ordered != values).any(1) & found.reached)).size:
+        points, old = layout.just_inside(ordered[moved], engine.spec[moved]), trees.take(found, moved)
+        exact = strategy._replace(optimiser=None, approximation=None) if strategy.hessian else strategy
+        new = attempt(engine[moved], points, exact, partial(retreats, layout, points, old.point))
+        kept = np.abs(engine[moved].values(points) - old.objective) < _SAME_VALUE
+        kept &= (new.ending <= np.maximum(old.ending, Ending.SCORE_ONLY)) & same_level(
+            new.objective, old.objective, old.rounding
+        )
+        trees.put(found, moved[kept], trees.take(new._replace(**{name: getattr(old, name) for name in _HISTORY}), kept))

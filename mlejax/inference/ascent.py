@@ -3,6 +3,7 @@
 import numpy as np
 
 from mlejax.engine.attempts import solve
+from mlejax.engine.strategy import Strategy
 from mlejax.fitting.slices import search_slice
 from mlejax.inference.fitted import Fitted, Subset
 
@@ -17,16 +18,16 @@ def ascent(fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _replay(subset: Subset) -> tuple[np.ndarray, np.ndarray]:
-    strategy = subset.options.strategy(subset.layout.size)
-    job = subset.problem.solving_job(subset.part, subset.threads, subset.options.restarts or 1, strategy)
+    strategy = Strategy.of(subset.options, subset.layout.size)
+    engine = subset.likelihood(runs=strategy.restarts or 1, **strategy._asdict())
     if subset.problem.restrictions.constrained:
         raise ValueError("With ml.l1 or constraints= a run is a series of solves, so it has no one ascent to show.")
-    engine, result = search_slice(subset.problem, subset.options, subset.part, job, subset.dataset)
+    engine, result = search_slice(subset.problem, subset.part, engine, strategy)
     runs = result.runs if result.owner.size else result.best
-    starts, longest = runs.start[:_MOST_RUNS], max(runs.findings.steps[:_MOST_RUNS].max(), 1)
+    starts, longest = runs.origin[:_MOST_RUNS], max(runs.steps[:_MOST_RUNS].max(), 1)
     steps = np.unique(np.geomspace(1, longest, _STAGES).round().astype(int))
     each = np.repeat(starts, len(steps), axis=0)
     budget = strategy._replace(max_steps=np.tile(steps, len(starts)), default_steps=False)
     values = solve(engine[np.zeros(len(each), int)], each, budget, False).value.reshape(len(starts), -1)
     first = engine[np.zeros(len(starts), int)].evaluate(starts, "value").value
-    return np.append(0, steps), subset.value - np.column_stack([first, values])
+    return np.append(0, steps), subset.estimates.objective - np.column_stack([first, values])

@@ -8,21 +8,24 @@ from typing import Any, Self
 import numpy as np
 
 from mlejax.base import limits, trees
+from mlejax.base.estimates import Estimates
 from mlejax.base.options import Options
-from mlejax.compiler.tracing import Formula, Traced
+from mlejax.compiler.tracing import Traced
 from mlejax.data.datasets import Datasets
 from mlejax.data.digests import fingerprint, value_signatures
-from mlejax.engine import random_starts
-from mlejax.engine.attempts import Conditions, Strategy, attempt
+from mlejax.engine.attempts import Conditions, attempt
+from mlejax.engine.random_starts import retreats
 from mlejax.engine.runs import Engine
+from mlejax.engine.strategy import Strategy
 from mlejax.engine.threads import Threads
-from mlejax.fitting.problem import Part, Problem, new_part
-from mlejax.fitting.record import Estimates, Record, on_the_support
-from mlejax.fitting.solving import Solution, fit_problem
+from mlejax.fitting.problem import Problem
+from mlejax.fitting.record import Record, on_the_support
+from mlejax.fitting.solving import fit_problem
+from mlejax.kinds.protocol import Part
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.starts import Starts, redeclared
+from mlejax.solvers.information import Dense
 from mlejax.status import AT_A_LIMIT
-from mlejax.verdicts.findings import Findings
 
 _SLICE_BYTES = 2**26
 _SINGULAR = 1e-14
@@ -37,32 +40,30 @@ class Fitted:
     options: Options
     fingerprints: tuple[bytes, ...]
     members: np.ndarray
-    point: np.ndarray
-    value: np.ndarray
     estimates: Estimates
     others: np.ndarray
     """The parameters at the next best optima, with axes [members, optima, elements], or NaN."""
 
     @classmethod
-    def of(cls, problem: Problem, options: Options, solution: Solution, prints: Any = None) -> "Fitted":
+    def of(cls, problem: Problem, options: Options, record: Record, prints: Any = None) -> "Fitted":
         """`prints` are the problem's `fingerprints`, if they are at hand."""
-        (record, point, value), prints = solution, prints or fingerprints(problem)
-        return cls(problem, options, prints, np.arange(len(point)), point, value, record.estimates, _runners_up(record))
+        members = np.arange(len(record.nobs))
+        return cls(problem, options, prints or fingerprints(problem), members, record.estimates, _runners_up(record))
 
     def __len__(self) -> int:
         return len(self.members)
 
-    def __getitem__(self, index: Any) -> Any:
-        by_member = {name: getattr(self, name) for name in ("members", "point", "value", "estimates", "others")}
-        return replace(self, **trees.take(by_member, index))
+    def __getitem__(self, index: Any) -> Self:
+        members, estimates, others = trees.take((self.members, self.estimates, self.others), index)
+        return replace(self, members=members, estimates=estimates, others=others)
 
     @property
     def layout(self) -> Layout:
-        return self.problem.starts.layout
+        return self.problem.layout
 
     @property
-    def formula(self) -> Formula:
-        return self.problem.definition.formula
+    def point(self) -> np.ndarray:
+        return self.estimates.point
 
     @property
     def spec(self) -> np.ndarray:
@@ -81,8 +82,8 @@ class Fitted:
     def on_the_support(self) -> np.ndarray:
         return on_the_support(self.layout.schema, self.estimates, self.problem.starts.limits[self.members])
 
-    def on(self, problem: Problem) -> Self:
-        return replace(self, problem=problem)
+    def with_estimates(self, **changes: Any) -> Self:
+        return replace(self, estimates=self.estimates._replace(**changes))
 
     def unchanged(self) -> "Fitted":
         if fingerprints(self.problem) != self.fingerprints:
@@ -113,6 +114,8 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Subset(Fitted):
+    """Members that share one trace, and are few enough to refit at once."""
+
     part: Part
     threads: Threads
 
@@ -124,26 +127,29 @@ class Subset(Fitted):
     @property
     def strategy(self) -> Strategy:
         """For refits that begin near the estimates."""
-        return Options(seed=self.options.seed, rewrite=self.options.rewrite).strategy(self.layout.size)
+        return Strategy(rewrite=self.options.rewrite, tol=self.options.tol, seed=int(self.options.seed))
+
+    def likelihood(self, on: Problem | None = None, runs: int = 1, natural: bool = False, **strategy: Any) -> Engine:
+        """A run for each member, without penalties or constraints. `on` is from `problem_on`, for other data."""
+        problem, part, dataset = (
+            (self.problem, self.part, self.dataset) if on is None else (on, on.parts[0], slice(None))
+        )
+        return problem.engine(part, self.threads, self.strategy._replace(**strategy), runs, natural)[dataset]
 
     def engine(self, runs: int = 1) -> Engine:
-        """One run for each member, planned for so many."""
+        """As `likelihood`, with them."""
         limits.check_hessian(self.layout.size)
-        job = self.problem.job(self.part, self.threads, runs, rewrite=self.options.rewrite)
-        return self.problem.restrictions.applied_to(Engine(job, self.dataset, self.options.tol))
+        return self.problem.restrictions.applied_to(self.likelihood(runs=runs))
 
-    def refit(self, engine: Engine, starts: np.ndarray, safe: np.ndarray, rough: Any = False) -> Findings:
+    def refit(self, engine: Engine, starts: np.ndarray, safe: np.ndarray, rough: Any = False) -> Estimates:
         """A start that is not finite retreats toward one that is `safe`. A `rough` run that halts is abandoned."""
         conditions = Conditions.usual(len(starts))
         conditions.to_beat[rough] = np.inf
-        return attempt(
-            engine, starts, self.strategy, partial(random_starts.retreats, self.layout, starts, safe), conditions
-        ).findings
+        return attempt(engine, starts, self.strategy, partial(retreats, self.layout, starts, safe), conditions)
 
-    def resumed(self, found: Findings | None = None) -> np.ndarray:
+    def resumed(self, found: Estimates | None = None) -> np.ndarray:
         """Starts for nearby problems. What has run to a bound or to infinity begins afresh, or it might stay there."""
-        point, verdicts = (self.point, self.estimates.verdicts) if found is None else (found.point, found.verdicts)
-        astray = np.isin(verdicts, AT_A_LIMIT)
+        point, astray = (found or self.estimates).point, np.isin((found or self.estimates).verdicts, AT_A_LIMIT)
         return np.where(self.layout.coordinates_behind(astray), self.start, point) if astray.any() else point
 
     @cached_property
@@ -153,12 +159,11 @@ class Subset(Fitted):
         if inverse is None:
             problem = self.problem_on(self.part.datasets.chosen(self.dataset), self.part.traced, self.resumed())
             options = replace(self.options, cov="observed", method="newton", restarts=None, max_steps=None)
-            inverse = fit_problem(problem, options, many=True).record.estimates.cov
+            inverse = fit_problem(problem, options, many=True).estimates.cov
         return np.where(self.layout.fixed[:, None] | self.layout.fixed | ~np.isfinite(inverse), 0.0, inverse)
 
     def jacobian(self) -> np.ndarray:
-        size = self.layout.size
-        return self.layout.push(self.point, self.spec, np.broadcast_to(np.eye(size), (len(self), size, size)))
+        return self.layout.jacobian(self.point, self.spec)
 
     def inverse_jacobian(self) -> np.ndarray:
         """Carries a feasible move on the natural scale back to the coordinates."""
@@ -167,13 +172,10 @@ class Subset(Fitted):
         slopes = np.nan_to_num(slopes / units)
         return np.linalg.solve(slopes.mT @ slopes + 1e-12 * np.eye(self.layout.size), slopes.mT) / units.mT
 
-    def without_covariance(self) -> "Subset":
-        return replace(self, estimates=self.estimates._replace(cov=None))
-
     def problem_on(self, datasets: Datasets, traced: Traced, starts: np.ndarray, redrawn: bool = False) -> Problem:
         """The same model with a dataset for each member. If those are `redrawn`, limits that follow the data move."""
         members, rewrite = np.arange(len(self)), self.options.rewrite
-        part = new_part(self.problem.definition, self.layout.schema, members, datasets, traced, rewrite, self.part)
+        part = self.problem.definition.part(self.layout.schema, members, datasets, traced, rewrite, self.part)
         begun = Starts(self.layout, starts, self.spec, self.problem.starts.limits[self.members], {})
         if redrawn and callable(self.problem.definition.params) and self.problem.definition.starts is None:
             begun = redeclared(begun, self.problem.definition.params, datasets.dataset)
@@ -192,8 +194,7 @@ def _runners_up(record: Record) -> np.ndarray:
 def square_root(covariances: np.ndarray) -> np.ndarray:
     """R with R R' equal to each covariance. A direction without variance is a column of zeros."""
     deviations = np.sqrt(np.maximum(covariances.diagonal(0, 1, 2), 0.0))
-    units = np.where(deviations > 0, deviations, 1.0)
-    eigenvalues, vectors = np.linalg.eigh(np.nan_to_num(covariances / units[:, :, None] / units[:, None, :]))
+    eigenvalues, vectors = Dense(covariances).spectrum(np.where(deviations > 0, deviations, 1.0))
     sizes = np.sqrt(np.where(eigenvalues > _SINGULAR * covariances.shape[1], eigenvalues, 0.0))
     return deviations[:, :, None] * vectors * sizes[:, None, :]
 

@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from mlejax.base.options import Options
 from mlejax.base.robust import name_of
 from mlejax.data.digests import row_signatures
-from mlejax.fitting.problem import Problem
+from mlejax.fitting.preparation import read_problem
+from mlejax.fitting.problem import Definition, Problem
 from mlejax.fitting.record import Record, invalid_estimates
-from mlejax.fitting.solving import Solution, fit_problem
+from mlejax.fitting.solving import fit_problem
+from mlejax.inference.covariance.choice import ready_for
 from mlejax.inference.fitted import Fitted
 from mlejax.status import AT_A_LIMIT, Ending
 
 
-def options_of(record: Record, many: bool, given: dict[str, Any]) -> dict[str, Any]:
+def _options_of(record: Record, many: bool, given: dict[str, Any]) -> dict[str, Any]:
     """The options that the record can tell, under those that the user gives."""
     if record.recipe.cov in ("cluster", "hac") and "cov" not in given:
         raise ValueError(f"This result has a {record.recipe.cov} covariance. Give its cov= again too.")
@@ -29,45 +30,48 @@ def options_of(record: Record, many: bool, given: dict[str, Any]) -> dict[str, A
     return {"fixed": fixed or None, "missing": record.recipe.missing, "cov": record.recipe.cov} | given
 
 
-def restore(record: Record, problem: Problem, options: Options) -> Fitted:
+def restore(record: Record, many: bool, definition: Definition, data: Any, arguments: dict[str, Any]) -> Fitted:
     """The fit is repeated from the saved estimates, which shows that these are the model and data that gave them."""
+    problem, options = read_problem(definition, data, _options_of(record, many, arguments), many, record.codings)
+    problem = ready_for(problem, options.cov)
     (layout, starts, spec, *_), saved = problem.starts, record.estimates
     if layout.schema.names != record.schema.names:
         raise ValueError(f"This model's parameters are not the result's: {layout.schema.names[:8]}.")
-    require_same_rows(record, problem)
+    _require_its_rows(record, problem)
     astray = layout.coordinates_behind(np.isin(saved.verdicts, AT_A_LIMIT))
     point = layout.unconstrain(saved.values, spec)
     resumed = problem.starts._replace(point=np.where(astray | ~np.isfinite(point), starts, point))
-    solution = fit_problem(problem._replace(starts=resumed), options, many=len(point) > 1)
-    found, reach = (
-        solution.record.estimates,
-        np.where(saved.unknown | (saved.cov is None), np.inf, saved.stderr() / 100),
-    )
+    repeated = fit_problem(problem._replace(starts=resumed), options, many=len(point) > 1)
+    found, reach = repeated.estimates, np.where(saved.unknown | (saved.cov is None), np.inf, saved.stderr() / 100)
     differs = ~(np.abs(found.loglik - saved.loglik) < 1e-5 + 1e-9 * np.abs(saved.loglik))
-    if (
-        wrong := saved.reached
-        & (differs | (np.abs(found.values - saved.values) > reach + 1e-12 * np.abs(saved.values)).any(1))
-    ).any():
+    differs |= (np.abs(found.values - saved.values) > reach + 1e-12 * np.abs(saved.values)).any(1)
+    if (wrong := saved.reached & differs).any():
         i = int(np.argmax(wrong))
         raise ValueError(
             "This model, data and options are not those of the result: they give other estimates, with a "
             f"log-likelihood of {found.loglik[i]:.6f} where it has {saved.loglik[i]:.6f}."
         )
     found.ending[~saved.reached], found.unknown[~saved.reached] = Ending.STALLED, saved.unknown[~saved.reached]
-    return Fitted.of(problem, options, solution)
+    return Fitted.of(problem, options, repeated)
 
 
-def unfitted(record: Record, problem: Problem, options: Options) -> Fitted:
-    """A problem on the record's rows, standing at its starts."""
-    require_same_rows(record, problem)
-    layout, starts = problem.starts[:2]
-    estimates = invalid_estimates(len(starts), layout, with_cov=False)
-    return Fitted.of(
-        problem, options, Solution(record._replace(estimates=estimates), np.array(starts), estimates.loglik)
-    )
+def unfitted(record: Record, many: bool, other: Fitted, definition: Definition, data: Any, arguments: Any) -> Fitted:
+    """A model standing at its starts, on the rows of the `other` model's fit unless there are `data`."""
+    if data is None:
+        own, collection = other.problem.definition, other.problem.collection
+        same = type(own.kind.arrangement) is type(definition.kind.arrangement)
+        same &= definition.prepare in (None, own.prepare) and (
+            not definition.columns or definition.columns is own.columns
+        )
+        if collection is None or not same:
+            raise ValueError("The two models read their data differently, so give data= too.")
+        data = collection.chosen(other.members)
+    problem, options = read_problem(definition, data, {"missing": record.recipe.missing, **arguments}, many)
+    _require_its_rows(record, problem)
+    return Fitted.of(problem, options, record._replace(estimates=invalid_estimates(problem.starts, with_cov=False)))
 
 
-def require_same_rows(record: Record, problem: Problem) -> None:
+def _require_its_rows(record: Record, problem: Problem) -> None:
     if len(problem.starts.point) != len(record.nobs):
         raise ValueError(f"The result has {len(record.nobs):,} datasets, and these data {len(problem.starts.point):,}.")
     if problem.sampled != record.recipe.sampling_weights:

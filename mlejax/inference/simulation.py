@@ -8,15 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from mlejax.base import limits, trees
-from mlejax.compiler.tracing import Traced, trace_density
-from mlejax.data.datasets import Datasets, source_of
+from mlejax.compiler.graph import frozen
+from mlejax.compiler.tracing import Traced
+from mlejax.data.datasets import Datasets, Role, source_of
 from mlejax.inference.fitted import Subset
 from mlejax.objective.mapping import RowFunction, map_rows
-from mlejax.objective.sampling import Sampler, trace_sampler
+from mlejax.objective.sampling import Helper
 
 
 class Simulation(NamedTuple):
-    sampler: Sampler
+    sampler: Helper
 
     @classmethod
     def of(cls, subset: Subset, purpose: str) -> "Simulation":
@@ -25,15 +26,11 @@ class Simulation(NamedTuple):
             raise ValueError(f"{purpose} simulates from the model, which says nothing of sampling_weights=.")
         if datasets.observations()[subset.dataset].max() > limits.MOST_SIMULATED_ROWS:
             raise ValueError(f"{purpose} is limited to {limits.MOST_SIMULATED_ROWS:,} rows, with counts expanded.")
-        sampler = trace_sampler(subset.formula, subset.layout.schema, datasets, purpose)
-        now = trace_density(subset.formula, subset.layout.schema, datasets)
-        same = now.density.as_written.key == traced.density.as_written.key
-        if not (
-            same
-            and all(
-                np.asarray(a).tobytes() == np.asarray(b).tobytes()
-                for a, b in zip(now.captured, traced.captured, strict=True)
-            )
+        sampler = subset.problem.kind.sampler(subset.part, subset.layout.schema, purpose)
+        now = subset.problem.kind.trace(subset.layout.schema, datasets)
+        if (now.density.as_written.key, frozen(now.captured)) != (
+            traced.density.as_written.key,
+            frozen(traced.captured),
         ):
             raise ValueError(f"{purpose} runs the model's functions, and what they read has changed. Fit again.")
         return cls(sampler)
@@ -41,8 +38,6 @@ class Simulation(NamedTuple):
     def columns(self, subset: Subset, values: np.ndarray, number: np.ndarray, seed: int) -> dict[str, np.ndarray]:
         """What is drawn for the `expanded` datasets of the members, by the name of its column."""
         (graph, reads, captured, writes), datasets = self.sampler, expanded(subset)
-        if subset.part.packed is not None:
-            datasets = _with_own_groups(datasets)
 
         def of_row(own: Any, captured: Any, place: jax.Array, *row: Any) -> list[jax.Array]:
             values, seeds = own
@@ -54,7 +49,7 @@ class Simulation(NamedTuple):
         return {datasets.sources[i].column.name: column for i, column in zip(writes, drawn, strict=True)}
 
     def draw(self, subset: Subset, values: np.ndarray, number: np.ndarray, seed: int) -> tuple[Datasets, Traced]:
-        return with_columns(subset, self.columns(subset, values, number, seed))
+        return with_draws(subset, self.columns(subset, values, number, seed))
 
 
 def expanded(subset: Subset) -> Datasets:
@@ -64,17 +59,9 @@ def expanded(subset: Subset) -> Datasets:
     return replace(datasets, weights=None).rebuilt(members, rows, datasets.observations()[members])
 
 
-def _with_own_groups(datasets: Datasets) -> Datasets:
-    """An effect is seeded by its group's number, which must not depend on the groups of other datasets."""
-    codes, owner = datasets.sources[-1].column.values, np.repeat(np.arange(datasets.count), datasets.lengths)
-    ranks = np.unique(owner * (codes.max() + 1) + codes, return_inverse=True)[1]
-    own = ranks - np.minimum.reduceat(ranks, datasets.offsets[:-1])[owner]
-    return replace(datasets, sources=[*datasets.sources[:-1], source_of("group", own)])
-
-
-def with_columns(subset: Subset, columns: dict[str, np.ndarray]) -> tuple[Datasets, Traced]:
+def with_draws(subset: Subset, columns: dict[str, np.ndarray]) -> tuple[Datasets, Traced]:
     datasets = expanded(subset)
-    role: Any = "constant" if subset.formula.joint else "rows"
+    role: Role = "rows" if datasets.has_rows else "constant"
     sources = [
         source_of(s.column.name, columns[s.column.name], role) if s.column.name in columns else s
         for s in datasets.sources
@@ -82,7 +69,5 @@ def with_columns(subset: Subset, columns: dict[str, np.ndarray]) -> tuple[Datase
     kinds = [[(source.column.dtype, source.role) for source in each] for each in (sources, datasets.sources)]
     datasets = replace(datasets, sources=sources)
     # A response that was held as whole numbers may be drawn as floats.
-    traced = (
-        subset.part.traced if kinds[0] == kinds[1] else trace_density(subset.formula, subset.layout.schema, datasets)
-    )
-    return datasets, traced
+    same, schema = kinds[0] == kinds[1], subset.layout.schema
+    return datasets, subset.part.traced if same else subset.problem.kind.trace(schema, datasets)

@@ -1,125 +1,93 @@
-"""What a latent-class model is made of, and starts for it that come from the data."""
+"""A likelihood that sums over an unobserved class of each row."""
 
-from collections.abc import Callable
+import itertools
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mlejax.base import trees
-from mlejax.compiler.density import Density
-from mlejax.compiler.graph import trace, variable
-from mlejax.compiler.tracing import Traced, density_of, one_number, trace_on_row
+from mlejax.base import limits
+from mlejax.compiler.tracing import Traced, one_number, trace_density, with_one_more_column
 from mlejax.data.datasets import Datasets, source_of
+from mlejax.data.kmeans import guess_classes, standardised
+from mlejax.kinds.protocol import Feature, Function, Part, Symmetry
+from mlejax.kinds.rows import IndependentRows
+from mlejax.objective.approximations import approximated
+from mlejax.objective.likelihood import Objective
+from mlejax.objective.mapping import map_at
+from mlejax.objective.sampling import Helper
+from mlejax.parameters.layout import Layout
 from mlejax.parameters.schema import Schema
 
 _MOST_UNROLLED = 32
+"""Up to so many classes, z is a Python integer. Past that the graph would be too long, and z is an array."""
 _ROWS_PER_CLASS = 200
-_LLOYD_STEPS = 4
+"""Enough for a start, however large the dataset."""
 
 
-class Latent(NamedTuple):
-    """`relabel` puts the classes of a batch of parameters in a standard order."""
+class LatentClasses(IndependentRows):
+    """A part's `own` is the traced vector of the joint log-densities of a row and each class."""
 
-    logpdf: Callable[[Any, Any, Any], Any]
-    states: int
-    relabel: Callable[[Any], Any] | None
+    def __init__(self, logpdf: Function, states: Any, relabel: Function | None, *rest: Any) -> None:
+        if not (isinstance(states, int | np.integer) and 0 < states <= limits.MOST_CLASSES):
+            raise ValueError(f"states= must be a whole number from 1 to {limits.MOST_CLASSES:,}, not {states!r}.")
+        super().__init__(lambda params, row: jax.nn.logsumexp(self._by_class(params, row)), *rest)
+        self._complete, self.states, self._relabel = logpdf, int(states), relabel
+        self.restarts = min(8 * (self.states - 1), 64) or 1
 
-    def by_class(self, params: Any, row: Any) -> jax.Array:
+    def refusals(self, part: Part | None) -> dict[Feature, str]:
+        return {name: why for name, why in super().refusals(part).items() if name not in ("em", "class_probabilities")}
+
+    def prepared(self, part: Part, schema: Schema, rewrite: bool, like: Part | None) -> Part:
+        own = like.own if like else trace_density(lambda p, row, _: [self._by_class(p, row)], schema, part.datasets)
+        symmetry = Symmetry(partial(self._with_guessed_classes, own, part.datasets), self._relabel)
+        return super().prepared(part, schema, rewrite, like)._replace(own=own, symmetry=symmetry)
+
+    def approximation(self, method: str, part: Part, layout: Layout) -> tuple[Objective, tuple[Any, ...]]:
+        if method != "em":
+            return super().approximation(method, part, layout)
+        by_class = Helper(part.own.density.graph, (), part.own.captured)
+        return approximated("complete", layout, part.traced, part.datasets, by_class)
+
+    def posterior(self, part: Part, datasets: np.ndarray, params: list[np.ndarray]) -> list[Any]:
+        """The probability of each class, for each row that counts."""
+        graph = part.own.density.graph
+        shares = map_at("classes", lambda *a: jax.nn.softmax(graph(*a)[0]), part.own, part.datasets, datasets, params)
+        return np.split(shares, np.cumsum(part.datasets.lengths[datasets])[:-1])
+
+    def _by_class(self, params: Any, row: Any) -> jax.Array:
         def of(z: Any) -> jax.Array:
-            return one_number(self.logpdf(params, z, row), "The density")
+            return one_number(self._complete(params, z, row), "The density")
 
         if self.states > _MOST_UNROLLED:
             return jax.vmap(of)(jnp.arange(self.states))
         return jnp.stack([of(z) for z in range(self.states)])
 
-    def marginal(self, params: Any, row: Any) -> jax.Array:
-        return jax.nn.logsumexp(self.by_class(params, row))
-
-    @property
-    def restarts(self) -> int:
-        return min(8 * (self.states - 1), 64) or 1
-
-
-def trace_classes(latent: Latent, schema: Schema, datasets: Datasets) -> Traced:
-    """The density gives a vector with an entry for each class."""
-
-    def by_class(params: Any, entries: list[Any]) -> list[jax.Array]:
-        return [latent.by_class(params, trees.unflatten(datasets.template, entries))]
-
-    graph, reads, captured = trace_on_row(by_class, schema, datasets, False)
-    per_row = tuple(datasets.sources[i].role != "constant" for i in reads)
-    return Traced(density_of(graph, len(schema.leaves), per_row), reads, captured, None)
-
-
-def assigned(
-    classes: Traced, datasets: Datasets, members: np.ndarray, numbers: range, seed: int
-) -> tuple[Datasets, Traced]:
-    """For each member and restart, some rows with a guess of their classes, and the density given that guess."""
-    states, count = classes.density.as_written.outputs[0].size, len(numbers)
-    lengths = np.minimum(datasets.lengths[members], _ROWS_PER_CLASS * states)
-    rows, shares = [np.zeros(0)] * len(members), [np.zeros(0)] * len(members)
-    by_row = [datasets.sources[i] for i in classes.reads if datasets.sources[i].role != "constant"]
-    for length in np.unique(lengths):
-        (same,) = np.nonzero(lengths == length)
-        own = members[same]
-        spread = (np.arange(length) + 0.5) / length * datasets.lengths[own, None]
-        chosen = datasets.rows(datasets.offsets[own, None] + spread.astype(int))
-        features = np.concatenate([s.take(own, chosen).reshape(*chosen.shape, -1) for s in by_row], axis=2, dtype=float)
-        guesses = np.stack([_guess(_standardised(features), states, number, seed) for number in numbers], axis=1)
-        for position, some, guess in zip(same, chosen, guesses, strict=True):
-            rows[position], shares[position] = np.tile(some, count), guess.reshape(-1, states)
-    guessed = datasets.rebuilt(np.repeat(members, count), np.concatenate(rows), np.repeat(lengths, count))
-    guessed = replace(guessed, sources=[*guessed.sources, source_of("classes", np.concatenate(shares))])
-    return guessed, classes._replace(density=_complete(classes.density), reads=(*classes.reads, len(datasets.sources)))
+    def _with_guessed_classes(
+        self, own: Traced, datasets: Datasets, members: np.ndarray, numbers: range, seed: int
+    ) -> Part:
+        """For each member and restart, some rows with a guess of their classes, and the density given that guess."""
+        states, count = self.states, len(numbers)
+        lengths = np.minimum(datasets.lengths[members], _ROWS_PER_CLASS * states)
+        rows, shares = [np.zeros(0)] * len(members), [np.zeros(0)] * len(members)
+        by_row = [datasets.sources[i] for i in itertools.compress(own.reads, own.density.per_row)]
+        for length in np.unique(lengths):
+            (same,) = np.nonzero(lengths == length)
+            spread = (np.arange(length) + 0.5) / length * datasets.lengths[members[same], None]
+            chosen = datasets.rows(datasets.offsets[members[same], None] + spread.astype(int))
+            columns = [source.take(members[same], chosen).reshape(*chosen.shape, -1) for source in by_row]
+            features = standardised(np.concatenate(columns, axis=2, dtype=float))
+            guesses = np.stack([guess_classes(features, states, number, seed) for number in numbers], axis=1)
+            for position, some, guess in zip(same, chosen, guesses, strict=True):
+                rows[position], shares[position] = np.tile(some, count), guess.reshape(-1, states)
+        guessed = datasets.rebuilt(np.repeat(members, count), np.concatenate(rows), np.repeat(lengths, count))
+        guessed = replace(guessed, sources=[*guessed.sources, source_of("classes", np.concatenate(shares))])
+        density, reads = with_one_more_column(own.density, _weighted, True), (*own.reads, len(datasets.sources))
+        return Part(np.arange(guessed.count), guessed, own._replace(density=density, reads=reads), guessed.lengths)
 
 
-def _standardised(features: np.ndarray) -> np.ndarray:
-    centred = np.nan_to_num(features - np.nanmean(features, axis=1, keepdims=True), posinf=0.0, neginf=0.0)
-    spread = centred.std(1, keepdims=True)
-    return centred / np.where(spread > 0, spread, 1.0)
-
-
-def _guess(features: np.ndarray, states: int, number: int, seed: int) -> np.ndarray:
-    """Shares [datasets, rows, classes]: by the nearest of some rows, by the distance from the middle, or at random."""
-    rng, (count, length, _), each = np.random.default_rng([seed, number]), features.shape, np.arange(len(features))
-
-    def distances(centres: np.ndarray) -> np.ndarray:
-        return (centres**2).sum(2)[:, None, :] - 2 * features @ centres.mT
-
-    if number % 8 == 7:
-        labels = np.broadcast_to(rng.integers(states, size=length), (count, length))
-    elif number % 8 == 5:
-        labels = np.argsort(np.argsort((features**2).sum(2), axis=1), axis=1) * states // length
-    else:
-        # Each centre is a row, drawn by its squared distance from the others (Arthur and Vassilvitskii) or evenly.
-        centres, nearest = np.zeros((count, states, features.shape[2])), np.full((count, length), np.inf)
-        for z in range(states):
-            odds = np.cumsum(nearest + 1e-12 if z and number % 4 else np.ones_like(nearest), axis=1)
-            centres[:, z] = features[each, (odds < rng.uniform() * odds[:, -1:]).sum(1)]
-            nearest = np.minimum(nearest, ((features - centres[:, z, None]) ** 2).sum(2))
-        for _ in range(_LLOYD_STEPS * (number % 2)):
-            members = 1.0 * (distances(centres).argmin(2)[:, None, :] == np.arange(states)[:, None])
-            centres = (members @ features + 1e-9 * centres) / (members.sum(2, keepdims=True) + 1e-9)
-        # In the order of the first column, which suits a model whose means are ordered.
-        labels = distances(centres[each[:, None], np.argsort(centres[:, :, 0], axis=1)]).argmin(2)
-    # A little of every row keeps a class from collapsing, and a class of few rows needs more.
-    hard = labels[:, :, None] == np.arange(states)
-    return hard + 0.01 / length * (1 + 100 / np.maximum(hard.sum(1, keepdims=True), 1) ** 2)
-
-
-@lru_cache(16)
-def _complete(classes: Density) -> Density:
-    """The sum over the classes, weighted by one more column."""
-    inputs, split = classes.as_written.inputs, len(classes.parameters) + len(classes.columns)
-
-    def weighted(*arrays: Any) -> list[Any]:
-        terms = classes.as_written(*arrays[:split], *arrays[split + 1 :])[0]
-        return [(arrays[split] * terms).sum()]
-
-    shares = variable(classes.as_written.outputs[0].shape, np.dtype(np.float64))
-    graph, _ = trace(weighted, *inputs[:split], shares, *inputs[split:])
-    return density_of(graph, len(classes.parameters), (*classes.per_row, True))
+def _weighted(by_class: jax.Array, shares: jax.Array) -> jax.Array:
+    return (shares * by_class).sum()

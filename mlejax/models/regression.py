@@ -16,8 +16,6 @@ from jax.scipy import stats
 
 import mlejax as ml
 from mlejax.data.coding import response_of
-from mlejax.data.columns import WithColumn
-from mlejax.data.designs import OFFSET
 from mlejax.models import discrete
 
 Columns = str | Sequence[str]
@@ -87,8 +85,8 @@ class _Design:
             self._names, self._intercept = (f"~{y.partition('~')[2]}",), False
             self.designs = {self._names[0]: y + {None: "", True: " + 1", False: " - 1"}[intercept]}
         is_named = isinstance(offset, str | None)
-        self.prepare = None if is_named else WithColumn("offset=", offset)
-        self._offsets = [offset if is_named else "offset=", OFFSET.format(self._names[0]) if self.designs else None]
+        self.columns = None if is_named else {"offset=": offset}
+        self._offsets = [offset if is_named else "offset=", f"{self._names[0]}_offset" if self.designs else None]
 
     def has_intercept(self, data: Any, axes: int) -> bool:
         """Whether one is added. The data's arrays have so many leading `axes`."""
@@ -152,7 +150,7 @@ def _regression(
         lambda data: {"beta": design.coefficients(data), **others},
         lambda key, p, row: {design.y: draw(key, p, design.predictor(p, row))},
         starts=starts,
-        prepare=design.prepare,
+        columns=design.columns,
         designs=design.designs,
         logcdf=tails and on_rows(lambda *args: tails(*args)[0]),
         logsf=tails and on_rows(lambda *args: tails(*args)[1]),

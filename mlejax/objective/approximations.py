@@ -1,6 +1,6 @@
 """Stand-ins for the observed information: the scores' outer product, the expected information, and EM's."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -8,18 +8,17 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 
-from mlejax.base import trees
 from mlejax.compiler.graph import Graph
-from mlejax.compiler.tracing import Formula, Traced, trace_on_row
+from mlejax.compiler.tracing import Traced, trace_on_row
 from mlejax.data.datasets import Datasets
 from mlejax.objective.likelihood import Block, Objective, row_weights
-from mlejax.objective.sampling import trace_sampler
+from mlejax.objective.sampling import Helper
 from mlejax.objective.summands import Summand, View
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.schema import Schema
 
 _DRAWS = 8
-Kind = Literal["outer", "fisher", "simulated", "complete"]
+Matrix = Literal["outer", "fisher", "simulated", "complete"]
 
 
 @dataclass(frozen=True)
@@ -29,14 +28,14 @@ class Approximate(Objective):
     It reads the density's columns at the positions `reads`, and a sampler replaces those at `writes`.
     """
 
-    kind: Kind = "outer"
+    matrix: Matrix = "outer"
     helper: Graph | None = None
     reads: tuple[int, ...] = ()
     writes: tuple[int, ...] = ()
 
     @property
     def key(self) -> Hashable:
-        return super().key, self.kind, self.helper and self.helper.key, self.reads, self.writes
+        return super().key, self.matrix, self.helper and self.helper.key, self.reads, self.writes
 
     def summands(self, u: jax.Array, view: View, data: Any, captured: Any, order: int) -> Iterator[Summand]:
         return super().summands(u, view, data, self._split(captured)[0], order)
@@ -48,16 +47,14 @@ class Approximate(Objective):
         return jnp.concatenate([self.first_order(u, view, data, captured), information.ravel()])
 
     def _split(self, captured: Any) -> tuple[Any, Any]:
-        own = len(self.graph.inputs) - len(self.density.parameters) - len(self.density.columns)
-        return captured[:own], captured[own:]
+        return captured[: len(self.density.captured)], captured[len(self.density.captured) :]
 
     def _expected_complete(self, view: View, block: Block, helpers: Any, axes: Any, u: jax.Array) -> Any:
         """EM's function Q. It has the likelihood's score, so a Newton step on it is an M-step (Lange, 1995)."""
         weights, classes = row_weights(block, self.length(block)), self.helper
         assert classes is not None
-        terms = jax.vmap(lambda _, *row: classes(*self.leaves(u, view), *row, *helpers)[0], axes)(
-            weights, *block.columns
-        )
+        by_class = jax.vmap(lambda _, *row: classes(*self.leaves(u, view), *row, *helpers)[0], axes)
+        terms = by_class(weights, *block.columns)
         shares = weights[:, None] * jax.nn.softmax(jax.lax.stop_gradient(terms))
         return jnp.where(shares != 0, shares * terms, 0.0).sum(), ()
 
@@ -82,73 +79,40 @@ class Approximate(Objective):
             return scores([new.get(i, old).astype(old.dtype) for i, old in enumerate(row)]) / _DRAWS**0.5
 
         def of_row(place: jax.Array, *row: Any) -> jax.Array:
-            if self.kind == "simulated":
+            if self.matrix == "simulated":
                 return jax.vmap(redrawn, (None, None, 0))(row, place, jnp.arange(_DRAWS)).reshape(-1, len(u))
-            return helped(row)[0] if self.kind == "fisher" else scores(row)
+            return helped(row)[0] if self.matrix == "fisher" else scores(row)
 
-        axes = [0, *(0 if per_row else None for per_row in self.density.per_row)]
-        if self.kind == "complete":
+        axes = [0, *self.density.axes]
+        if self.matrix == "complete":
             return -self.mode.second_order(partial(self._expected_complete, view, block, helpers, axes), u)[3]
         by_row = jax.vmap(of_row, axes)(jnp.arange(len(weights)), *block.columns)
         by_row = jnp.where(weights[:, None, None] != 0, by_row, 0.0)
-        if self.kind != "fisher":
+        if self.matrix != "fisher":
             return jnp.einsum("r,rki,rkj->ij", weights, by_row, by_row)
         slopes = jax.jacfwd(lambda v: jnp.concatenate([leaf.ravel() for leaf in self.leaves(v, view)]))(u)
         return slopes.T @ jnp.tensordot(weights, by_row, 1) @ slopes
 
 
-def approximate_information(
-    method: str,
-    formula: Formula,
-    traced: Traced,
-    layout: Layout,
-    datasets: Datasets,
-    classes: Traced | None = None,
-    fisher: Any = None,
+def approximated(
+    matrix: Matrix, layout: Layout, traced: Traced, datasets: Datasets, helper: Helper | None = None
 ) -> tuple[Approximate, tuple[Any, ...]]:
-    """The objective for "bhhh", "scoring" or "em", and the arrays that it closes over.
-
-    `fisher` is from `trace_fisher`, if the model has one.
-    """
-    density = traced.density
-    plain = (density, layout, density.graph, density.mode, None)
-    if method == "em":
-        if classes is None:
-            raise ValueError('method="em" needs a model with classes, from Model.latent.')
-        return Approximate(*plain, "complete", classes.density.graph), (*traced.captured, *classes.captured)
-    if method == "bhhh":
-        if formula.joint and traced.terms is None:
-            raise ValueError('method="bhhh" needs the score of each term, so the model must give a vector of terms.')
-        return Approximate(*plain), traced.captured
-    kind: Kind
-    writes: tuple[int, ...]
-    if fisher is not None:
-        graph, reads, captured = fisher
-        kind, writes = "fisher", ()
-    else:
-        graph, reads, captured, writes = trace_sampler(formula, layout.schema, datasets, 'Without fisher=, "scoring"')
-        kind = "simulated"
+    """The objective with another matrix for its information, and the arrays that it closes over."""
+    density, (graph, reads, captured, writes) = traced.density, helper or (None, (), (), ())
     if unread := set(reads) - set(traced.reads):
-        raise ValueError(
-            f"{datasets.sources[min(unread)].column.title} is read by fisher or sample, but not the density."
-        )
-    read, written = (
-        tuple(traced.reads.index(i) if i in traced.reads else -1 for i in each) for each in (reads, writes)
-    )
-    return Approximate(*plain, kind, graph, read, written), (*traced.captured, *captured)
+        title = datasets.sources[min(unread)].column.title
+        raise ValueError(f"{title} is read by fisher or sample, but not the density.")
+    positions = (tuple(traced.reads.index(i) if i in traced.reads else -1 for i in each) for each in (reads, writes))
+    objective = Approximate(density, layout, density.graph, density.mode, None, matrix, graph, *positions)
+    return objective, (*traced.captured, *captured)
 
 
-def trace_fisher(formula: Formula, schema: Schema, datasets: Datasets) -> tuple[Graph, tuple[int, ...], Any]:
-    def matrix(params: Any, entries: list[Any]) -> list[jax.Array]:
-        assert formula.fisher is not None
-        value, size = (
-            jnp.asarray(formula.fisher(params, trees.unflatten(datasets.template, entries)), float),
-            schema.elements,
-        )
-        if value.size != size**2:
-            raise ValueError(
-                f"fisher must give a {size} x {size} matrix, in the order of the names, not {value.shape}."
-            )
+def trace_fisher(fisher: Callable[..., Any], schema: Schema, datasets: Datasets) -> Helper:
+    size = schema.elements
+
+    def matrix(params: Any, row: Any, _: Any) -> list[jax.Array]:
+        if (value := jnp.asarray(fisher(params, row), float)).size != size**2:
+            raise ValueError(f"fisher must give a {size} x {size} matrix, in the order of names, not {value.shape}.")
         return [value.reshape(size, size)]
 
-    return trace_on_row(matrix, schema, datasets, formula.joint)
+    return Helper(*trace_on_row(matrix, schema, datasets))

@@ -1,5 +1,6 @@
 """The log-likelihood of one block of rows, and its derivatives in the free coordinates."""
 
+import itertools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -62,7 +63,7 @@ class Objective(Differentiable):
         )
 
     def length(self, block: Block) -> int:
-        by_row = [column for column, per_row in zip(block.columns, self.density.per_row, strict=True) if per_row]
+        by_row = itertools.compress(block.columns, self.density.per_row)
         return max((len(array) for array in (*by_row, *block.prepared, block.weights) if np.ndim(array)), default=1)
 
     def summands(
@@ -106,9 +107,7 @@ class Objective(Differentiable):
         # The guards of a guarded graph are for derivatives in forward mode alone.
         graph = self.graph if self.mode == density.mode else density.graph
         moving = graph.dependents(density.parameters)
-        by_row = graph.dependents(
-            node for node, per_row in zip(density.columns, density.per_row, strict=True) if per_row
-        )
+        by_row = graph.dependents(density.row_columns)
 
         def total(charge: rounding.Charge, accounts: Any) -> tuple[jax.Array, jax.Array]:
             # With an account for each row, the rows' errors are added up in one pass.
@@ -137,9 +136,7 @@ class Objective(Differentiable):
     def _over_rows(self, term: Callable[..., jax.Array], block: Block, own: Any) -> tuple[jax.Array, jax.Array]:
         """The weighted sum of `term(own, *row)` and of its size, where `own` has an entry for each row."""
         if any(self.density.per_row):
-            terms = jax.vmap(term, [0, *(0 if per_row else None for per_row in self.density.per_row)])(
-                own, *block.columns
-            )
+            terms = jax.vmap(term, [0, *self.density.axes])(own, *block.columns)
         else:
             terms = term(own, *block.columns) * (block.rows if block.weights is None else 1)
         weights = row_weights(block, self.length(block))

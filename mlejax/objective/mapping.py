@@ -1,5 +1,6 @@
 """Apply a function to every row of some datasets, a piece at a time."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from mlejax.base import trees
 from mlejax.compiler.cache import compiled
+from mlejax.compiler.tracing import Traced
 from mlejax.data.datasets import Datasets, places
 from mlejax.objective.blocks import BlockIndex, block_counts, gather_blocks
 
@@ -16,7 +18,7 @@ _ELEMENTS_AT_ONCE = 2**18
 _FEW_BLOCKS = 8
 
 
-class Rows(NamedTuple):
+class Mapped(NamedTuple):
     """For each row, the position of its dataset among the members, its place in that dataset, and the results."""
 
     owner: np.ndarray
@@ -37,10 +39,10 @@ class RowFunction(NamedTuple):
     width: int
 
 
-def map_rows(task: RowFunction, datasets: Datasets, members: np.ndarray, own: Any) -> Iterator[Rows]:
+def map_rows(task: RowFunction, datasets: Datasets, members: np.ndarray, own: Any) -> Iterator[Mapped]:
     """The rows come in order. `own` has an entry for each member."""
     lengths, sources = datasets.lengths[members], [datasets.sources[i] for i in task.reads]
-    most = max(1, _ELEMENTS_AT_ONCE // (task.width + sum(int(np.prod(source.shape)) for source in sources)))
+    most = max(1, _ELEMENTS_AT_ONCE // (task.width + sum(math.prod(source.shape) for source in sources)))
     rows = min(1 if lengths.max() <= 1 else 16 if lengths.mean() < 64 else 128, 1 << most.bit_length() - 1)
     counts = block_counts(lengths, rows)
     owner, place = np.repeat(np.arange(len(members)), counts), places(counts)
@@ -52,12 +54,22 @@ def map_rows(task: RowFunction, datasets: Datasets, members: np.ndarray, own: An
         return jax.vmap(task.function, axes)(own, common, first + jnp.arange(rows), *columns)
 
     common, program = jax.device_put(task.common), None
-    for span in trees.spans(len(owner), capacity):
-        # A piece that is not full repeats a real block, since a loop in the function might never end on zeros.
-        each = np.minimum(span.start + np.arange(capacity), span.stop - 1)
+    for span, each in trees.full_spans(len(owner), capacity):
         block = gather_blocks(datasets, task.reads, BlockIndex(members[owner[each]], place[each]), rows, capacity)
         args = (common, trees.take(own, owner[each]), place[each] * rows, block.columns)
         program = program or compiled((task.key, rows, axes), jax.vmap(of_block, (None, 0, 0, 0)), *args)
         number, row = np.nonzero(np.arange(rows) < block.rows[: span.stop - span.start, None])
         results = trees.take(jax.device_get(program(*args)), (number, row))
-        yield Rows(owner[span][number], place[span][number] * rows + row, results)
+        yield Mapped(owner[span][number], place[span][number] * rows + row, results)
+
+
+def map_at(
+    key: Hashable, function: Callable[..., Any], traced: Traced, datasets: Datasets, members: np.ndarray, params: Any
+) -> Any:
+    """`function` takes the inputs of the density's graph. `params` are the parameter arrays of each member."""
+
+    def of_row(own: Any, captured: Any, _: jax.Array, *row: Any) -> Any:
+        return function(*own, *row, *captured)
+
+    task = RowFunction((key, traced.density), of_row, traced.reads, traced.captured, traced.density.cost.widest)
+    return trees.concatenate([rows.results for rows in map_rows(task, datasets, members, params)])

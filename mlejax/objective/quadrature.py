@@ -15,7 +15,6 @@ from mlejax.compiler.differentiation import FORWARD, USUAL, Autodiff
 from mlejax.compiler.graph import Graph, Node, variable
 from mlejax.compiler.rewrites.functions import vectorised
 from mlejax.solvers import implicit
-from mlejax.solvers.linalg import inverse_root
 
 _INNER_STEPS = 200
 _INNER_PASSES = 10
@@ -25,46 +24,41 @@ _INNER_PASSES = 10
 class Integral:
     """Functions of `(*parameters, *columns, weights, slots, *captured)`, for one pack.
 
-    `given` has the outputs of the row's and the effect's log-densities, and takes the effect after the columns.
+    `conditional` has the outputs of the row's and the effect's log-densities, and takes the effect after the columns.
     """
 
-    def __init__(self, given: Density, effect_at: int, points: int, fast: bool) -> None:
-        self._given, self._points, self._effect_at = given, points, effect_at
-        self._effect = given.graph.inputs[effect_at]
-        graph = vectorised(given.graph, given.graph.dependents(given.columns)) if fast else given.graph
+    def __init__(self, conditional: Density, effect_at: int, points: int, fast: bool) -> None:
+        self._conditional, self._points, self._effect_at = conditional, points, effect_at
+        self._effect = conditional.graph.inputs[effect_at]
+        graph = (
+            vectorised(conditional.graph, conditional.graph.dependents(conditional.columns))
+            if fast
+            else conditional.graph
+        )
         # What does not depend on the effect is computed once, outside the search for its mode.
         moving = graph.dependents([self._effect])
         self._stages = []
         for output in graph.outputs:
             inside = [node for node in Graph(graph.inputs, (output,)).nodes if node in moving]
-            held = {
-                each: None for node in inside for each in node.inputs if each not in moving and each.name != "literal"
-            }
-            held = tuple(held) if inside else (output,)  # type: ignore[assignment]
-            self._stages.append((Graph(graph.inputs, held), _cut(output, (self._effect, *held))))  # type: ignore[arg-type]
+            operands = (each for node in inside for each in node.inputs if each not in moving)
+            held = tuple({each: None for each in operands if each.name != "literal"}) if inside else (output,)
+            self._stages.append((Graph(graph.inputs, held), _cut(output, (self._effect, *held))))
 
     def _joint(self, args: Sequence[Any]) -> tuple[implicit.Separable, jax.Array, jax.Array]:
         """The joint log-density of each slot's rows and effect, the effect's start, and which slots have a group."""
-        given, count = self._given, len(self._given.parameters)
-        params, columns, (weights, slots, start, *captured) = (
-            args[:count],
-            args[count : self._effect_at],
-            args[self._effect_at :],
-        )
+        conditional, count, axes = self._conditional, len(self._conditional.parameters), self._conditional.axes
+        params, columns = args[:count], args[count : self._effect_at]
+        weights, slots, start, *captured = args[self._effect_at :]
         (row_stage, row_rest), (prior_stage, prior_rest), room = *self._stages, len(slots)
-        axes = [0 if per_row else None for per_row in given.per_row]
 
         def before(*row: Any) -> list[Any]:
             return row_stage(*params, *row, start, *captured)
 
-        by_rows = row_stage.dependents(
-            node for node, per_row in zip(given.columns, given.per_row, strict=True) if per_row
-        )
+        by_rows = row_stage.dependents(conditional.row_columns)
         held_axes = [0 if node in by_rows else None for node in row_stage.outputs]
         held = jax.vmap(jax.vmap(before, axes, held_axes), axes, held_axes)(*columns)
-        held_prior = prior_stage(
-            *params, *(None if a == 0 else c for a, c in zip(axes, columns, strict=True)), start, *captured
-        )
+        constants = (None if axis == 0 else column for axis, column in zip(axes, columns, strict=True))
+        held_prior = prior_stage(*params, *constants, start, *captured)
 
         def by_slot(by_strip: jax.Array) -> jax.Array:
             return by_strip if room == 1 else jax.ops.segment_sum(by_strip, slots, room)
@@ -81,21 +75,23 @@ class Integral:
 
     def _modes(self, args: Sequence[Any]) -> tuple[Any, ...]:
         joint, start, live = self._joint(args)
-        forward = self._given.mode.forward_gradient
+        forward = self._conditional.mode.forward_gradient
         mode = implicit.argmax(joint, start, np.zeros(len(start), bool), _INNER_STEPS, forward)
         at = implicit.evaluate(joint, mode, forward)
-        return joint, live, mode, at.value, *inverse_root(at.information)
+        return joint, live, mode, at.value, at.information
 
     def effects(self, *args: Any) -> tuple[jax.Array, jax.Array]:
         """Each slot's mode, and the covariance of the normal approximation there."""
-        _, _, mode, _, root, _ = self._modes(args)
+        _, _, mode, _, information = self._modes(args)
+        root, _ = information.inverse_root()
         return mode.T, (root[:, None] * root[None]).sum(2).transpose(2, 0, 1)
 
     def terms(self, *args: Any) -> jax.Array:
         """Each slot's marginal log-likelihood, or 0 if it has no group."""
-        joint, live, mode, peak, root, log_determinant = self._modes(args)
+        joint, live, mode, peak, information = self._modes(args)
         if self._points == 1:
-            return jnp.where(live, peak + log_determinant + len(mode) * math.log(2 * math.pi) / 2, 0.0)
+            return jnp.where(live, peak - information.logdet() / 2 + len(mode) * math.log(2 * math.pi) / 2, 0.0)
+        root, log_determinant = information.inverse_root()
         nodes, weights = np.polynomial.hermite_e.hermegauss(self._points)
         grid = np.array(list(itertools.product(range(self._points), repeat=len(mode))))
         heights = jax.vmap(lambda z: joint(mode + (root * z[:, None]).sum(1))[0])(nodes[grid])
@@ -113,18 +109,22 @@ def _cut(output: Node, inputs: tuple[Node, ...]) -> Graph:
 class Marginal(Density):
     """The density of a pack. Its graph is a single call, so what is otherwise read from a graph is given here."""
 
-    def __init__(self, given: Density, effect_at: int, points: int, shape: tuple[int, int], fast: bool) -> None:
-        self.integral = Integral(given, effect_at, points, fast)
-        self._given, self._shape, self._nodes = given, shape, points ** given.graph.inputs[effect_at].size
+    def __init__(self, conditional: Density, effect_at: int, points: int, shape: tuple[int, int], fast: bool) -> None:
+        self.integral = Integral(conditional, effect_at, points, fast)
+        self._conditional, self._shape, self._nodes = (
+            conditional,
+            shape,
+            points ** conditional.graph.inputs[effect_at].size,
+        )
         columns = [
             variable((*shape, *node.shape) if per_row else node.shape, node.dtype)
-            for node, per_row in zip(given.columns, given.per_row, strict=True)
+            for node, per_row in zip(conditional.columns, conditional.per_row, strict=True)
         ]
         columns += [variable(shape, np.dtype(np.float64)), variable(shape[:1], np.dtype(np.int64))]
-        inputs = (*given.parameters, *columns, *given.graph.inputs[effect_at:])
+        inputs = (*conditional.parameters, *columns, *conditional.graph.inputs[effect_at:])
         self._terms = Node("integral", inputs, shape[:1], np.dtype(np.float64), self.integral.terms)
         total = Node("total", (self._terms,), (), np.dtype(np.float64), jnp.sum)
-        super().__init__(Graph(inputs, (total,)), len(given.parameters), (*given.per_row, True, True))
+        super().__init__(Graph(inputs, (total,)), len(conditional.parameters), (*conditional.per_row, True, True))
 
     @cached_property
     def terms(self) -> Graph:
@@ -132,7 +132,7 @@ class Marginal(Density):
 
     @cached_property
     def mode(self) -> Autodiff:
-        return USUAL if self._given.mode == USUAL else FORWARD
+        return USUAL if self._conditional.mode == USUAL else FORWARD
 
     @cached_property
     def guarded(self) -> Graph | None:
@@ -143,11 +143,11 @@ class Marginal(Density):
 
     @cached_property
     def primitives(self) -> set[str]:
-        return self._given.primitives | (set() if self._shape[0] == 1 else {"scatter-add"})
+        return self._conditional.primitives | (set() if self._shape[0] == 1 else {"scatter-add"})
 
     @cached_property
     def cost(self) -> Cost:
-        rows, own = math.prod(self._shape), self._given.cost
+        rows, own = math.prod(self._shape), self._conditional.cost
         return Cost(rows * own.work * (_INNER_PASSES + self._nodes), rows * own.widest * self._nodes, has_loop=False)
 
 

@@ -13,7 +13,7 @@ from mlejax.compiler.cache import compiled
 from mlejax.compiler.density import Density
 from mlejax.compiler.graph import ELEMENTWISE, Node
 from mlejax.compiler.one_kernel import as_one_kernel
-from mlejax.compiler.tracing import density_of, trace_on_row
+from mlejax.compiler.tracing import trace_density
 from mlejax.data.datasets import Datasets
 from mlejax.parameters.schema import Leaf, Schema, named_values
 
@@ -50,20 +50,12 @@ class Quantity(NamedTuple):
         return self._map(_hessian, at, at.shape[1])
 
     def _map(self, compute: Callable[..., Any], at: np.ndarray, width: int = 1, results: int | None = None) -> Any:
-        size = int(
-            np.clip(
-                _ELEMENTS_AT_ONCE // (width * (results or self.schema.elements) * at.shape[1]),
-                1,
-                1024 if len(at) > 8 else 1,
-            )
-        )
+        most = _ELEMENTS_AT_ONCE // (width * (results or self.schema.elements) * at.shape[1])
+        size = int(np.clip(most, 1, 1024 if len(at) > 8 else 1))
         function = jax.vmap(partial(compute, self), (0, None))
         args = np.zeros((size, at.shape[1])), self.captured
         program = compiled((compute, self.function), function, *args, serial=as_one_kernel(function))
-        parts = [
-            jax.device_get(program(at[np.minimum(span.start + np.arange(size), len(at) - 1)], self.captured))
-            for span in trees.spans(len(at), size)
-        ]
+        parts = [jax.device_get(program(at[each], self.captured)) for _, each in trees.full_spans(len(at), size)]
         return trees.take(trees.concatenate(parts), np.arange(len(at)))
 
 
@@ -111,7 +103,7 @@ def trace_quantity(function: Callable[[Any], Any], parameters: Schema, default_n
         raise TypeError(f"A function of the parameters is needed here, not {function!r}.")
     schemas = []
 
-    def flattened(params: Any, _: Any) -> list[jax.Array]:
+    def flattened(params: Any, *_: Any) -> list[jax.Array]:
         named, template = named_values(function(params), default_name)
         arrays = [jnp.asarray(value, float) for _, value in named]
         if not sum(array.size for array in arrays):
@@ -120,8 +112,8 @@ def trace_quantity(function: Callable[[Any], Any], parameters: Schema, default_n
         schemas.append(Schema(template, tuple(leaves)))
         return [jnp.concatenate([array.ravel() for array in arrays])]
 
-    graph, _, captured = trace_on_row(flattened, parameters, _NO_DATA, joint=True)
-    return Quantity(density_of(graph, len(parameters.leaves), ()), captured, schemas[0], parameters)
+    traced = trace_density(flattened, parameters, _NO_DATA)
+    return Quantity(traced.density, traced.captured, schemas[0], parameters)
 
 
 def element(params: Any, position: Any) -> jax.Array:

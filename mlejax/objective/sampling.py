@@ -1,5 +1,6 @@
 """Trace a model's `sample`, and find which columns it draws."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,41 +10,32 @@ import numpy as np
 from mlejax.base import trees
 from mlejax.compiler.graph import Graph
 from mlejax.compiler.mistakes import UnusableColumn
-from mlejax.compiler.tracing import Formula, trace_on_row
+from mlejax.compiler.tracing import trace_on_row
 from mlejax.data.datasets import Datasets
 from mlejax.parameters.schema import Schema, is_value
 
 
-class Sampler(NamedTuple):
-    """The graph takes the parameters, the sources in `reads`, three integers for the key, and `captured`.
+class Helper(NamedTuple):
+    """A function of the model's other than its density, traced on a row.
 
-    It gives a new entry for each of the sources in `writes`.
+    The graph takes the parameters, the sources in `reads`, a sampler's three integers for the key, and `captured`. A
+    sampler gives a new entry for each of the sources in `writes`.
     """
 
     graph: Graph
     reads: tuple[int, ...]
     captured: tuple[Any, ...]
-    writes: tuple[int, ...]
+    writes: tuple[int, ...] = ()
 
 
-def trace_sampler(formula: Formula, schema: Schema, datasets: Datasets, purpose: str) -> Sampler:
-    if (sample := formula.sample) is None:
-        raise ValueError(f"{purpose} needs to simulate data. Give the model a sample=, as in docs/models.md.")
-    if formula.extra is not None:
-        raise ValueError(f"{purpose} needs to simulate data, and sample= cannot draw what the extra term measures.")
+def trace_sampler(sample: Callable[..., Any], schema: Schema, datasets: Datasets) -> Helper:
+    """`sample(key, shared_key, params, row, entries)` has a key for its row, and one for all the dataset's rows."""
     positions = dict(trees.flatten(datasets.template, lambda node: type(node) is int)[0])
     writes: list[int] = []
 
-    def draw(params: Any, entries: list[Any], seeds: jax.Array) -> list[jax.Array]:
-        for_rows, for_groups = jax.random.split(jax.random.fold_in(jax.random.key(seeds[0]), seeds[1]))
-        given = (
-            [formula.effect_sample(jax.random.fold_in(for_groups, entries[-1]), params)]
-            if formula.effect_sample
-            else []
-        )
-        row = sample(
-            jax.random.fold_in(for_rows, seeds[2]), params, *given, trees.unflatten(datasets.template, entries)
-        )
+    def draw(params: Any, given: Any, entries: list[Any], seeds: jax.Array) -> list[jax.Array]:
+        for_rows, shared = jax.random.split(jax.random.fold_in(jax.random.key(seeds[0]), seeds[1]))
+        row = sample(jax.random.fold_in(for_rows, seeds[2]), shared, params, given, entries)
         drawn = []
         for path, value in trees.flatten(row, lambda node: isinstance(node, UnusableColumn) or is_value(node))[0]:
             if path not in positions:
@@ -58,8 +50,7 @@ def trace_sampler(formula: Formula, schema: Schema, datasets: Datasets, purpose:
             raise ValueError("sample must return its row with a new response, but it changed nothing.")
         return drawn
 
-    graph, reads, captured = trace_on_row(draw, schema, datasets, formula.joint, np.zeros(3, np.int64))
-    return Sampler(graph, reads, captured, tuple(writes))
+    return Helper(*trace_on_row(draw, schema, datasets, np.zeros(3, np.int64)), tuple(writes))
 
 
 def _like(new: jax.Array, old: Any, path: str) -> jax.Array:

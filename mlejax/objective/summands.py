@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from mlejax.compiler.differentiation import Autodiff, Function
 from mlejax.compiler.rounding import UNIT
 from mlejax.parameters.layout import Layout
+from mlejax.solvers.common import EPS, Evaluation
+from mlejax.solvers.information import Dense
 
 
 class View(NamedTuple):
@@ -77,3 +80,20 @@ class Differentiable:
 def _total(compute: Callable[[Summand], jax.Array], parts: Iterator[Summand]) -> jax.Array:
     results = [jnp.where(part.counts, compute(part), 0.0) for part in parts]
     return sum(results[1:], results[0])
+
+
+def packed_length(quantity: str, size: int) -> int:
+    """Of the result of the method of `Differentiable` with this name."""
+    return {"first_order": 2 + size, "second_order": 2 + size + size**2, "information_product": size}.get(quantity, 2)
+
+
+def unpack(sums: Any, size: int, lanes_last: bool = False) -> Evaluation:
+    """The parts of such a result, which has them on its last axis, or on its first if the lanes are last."""
+    value, magnitude, score, rest = (
+        sums[i] if lanes_last else sums[..., i] for i in (0, 1, np.s_[2 : 2 + size], np.s_[2 + size :])
+    )
+    shape = (size, size, *value.shape) if lanes_last else (*value.shape, size, size)
+    information: Any = (
+        Dense(rest.reshape(shape), lanes_last) if sums.shape[0 if lanes_last else -1] > 2 + size else None
+    )
+    return Evaluation(value, magnitude, score, information, EPS * magnitude)

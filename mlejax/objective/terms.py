@@ -46,13 +46,13 @@ class Lagrangian(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Terms(Differentiable):
+class SumOfTerms(Differentiable):
     terms: tuple[Term, ...]
     layout: Layout
     mode: Autodiff
 
     @classmethod
-    def of(cls, added: tuple[AddedTerm, ...], layout: Layout) -> "Terms":
+    def of(cls, added: tuple[AddedTerm, ...], layout: Layout) -> "SumOfTerms":
         terms = tuple(each.term for each in added)
         modes = [FORWARD if term.guarded else term.function.mode for term in terms if term.function]
         return cls(terms, layout, next((mode for mode in modes if mode != USUAL), USUAL))

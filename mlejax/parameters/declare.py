@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-Kind = Literal["interval", "simplex", "ordered", "positive_definite", "correlation", "fixed"]
+Domain = Literal["interval", "simplex", "ordered", "positive_definite", "correlation", "fixed"]
 Labels = Iterable[Any] | None
 
 
@@ -18,7 +18,7 @@ class Parameter:
     Coefficients have the positions of the `columns` that they multiply, with None for an intercept.
     """
 
-    kind: Kind
+    kind: Domain
     value: np.ndarray
     lo: np.ndarray
     hi: np.ndarray
@@ -26,7 +26,7 @@ class Parameter:
     columns: tuple[int | None, ...] = ()
 
 
-def _declare(kind: Kind, value: ArrayLike, lo: ArrayLike, hi: ArrayLike, labels: Labels) -> Parameter:
+def _declare(kind: Domain, value: ArrayLike, lo: ArrayLike, hi: ArrayLike, labels: Labels) -> Parameter:
     start, low, high = np.broadcast_arrays(*(np.array(array, np.float64) for array in (value, lo, hi)))
     return Parameter(kind, start, low, high, None if labels is None else tuple(labels))
 

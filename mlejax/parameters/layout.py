@@ -98,6 +98,10 @@ class Layout:
             p.transform.push(u[:, p.coordinates], p.spec(spec), tangents[:, p.coordinates]) for p in self.pieces
         )
 
+    def jacobian(self, u: np.ndarray, spec: np.ndarray) -> np.ndarray:
+        """The derivative of each element with respect to each coordinate."""
+        return self.push(u, spec, np.broadcast_to(np.eye(self.size), (len(u), self.size, self.size)))
+
     def covariance(self, u: np.ndarray, spec: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         """J V J', where J is the Jacobian. At a maximum this is the inverse information on the natural scale."""
         if self.size == self.schema.elements and self._is_diagonal:

@@ -13,7 +13,7 @@ import numpy as np
 from mlejax.base import trees
 from mlejax.base.labels import Labelled
 from mlejax.base.wording import listing
-from mlejax.parameters.declare import Kind, Parameter, free
+from mlejax.parameters.declare import Domain, Parameter, free
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Leaf:
     """One array in the pytree of parameters."""
 
     name: str
-    kind: Kind
+    kind: Domain
     shape: tuple[int, ...]
     labels: tuple[tuple[str, ...] | None, ...]
     columns: tuple[int | None, ...] = field(default=(), compare=False)
@@ -48,9 +48,13 @@ class Schema:
     def names(self) -> tuple[str, ...]:
         return tuple(name for leaf in self.leaves for name in leaf.element_names())
 
+    @property
+    def sizes(self) -> list[int]:
+        return [math.prod(leaf.shape) for leaf in self.leaves]
+
     @cached_property
     def spans(self) -> tuple[slice, ...]:
-        ends = [0, *itertools.accumulate(math.prod(leaf.shape) for leaf in self.leaves)]
+        ends = [0, *itertools.accumulate(self.sizes)]
         return tuple(itertools.starmap(slice, itertools.pairwise(ends)))
 
     @property
@@ -60,7 +64,7 @@ class Schema:
     @cached_property
     def separate(self) -> np.ndarray:
         """Whether each element has limits of its own at most, and no constraint that it shares with others."""
-        return np.repeat([leaf.kind == "interval" for leaf in self.leaves], [s.stop - s.start for s in self.spans])
+        return np.repeat([leaf.kind == "interval" for leaf in self.leaves], self.sizes)
 
     @cached_property
     def mirrored(self) -> np.ndarray:

@@ -27,15 +27,18 @@ class Starts(NamedTuple):
 class Batch(NamedTuple):
     """What starts may depend on. `align` puts values that are indexed by label in the order of the datasets."""
 
-    size: int
-    dataset: Callable[[int], Any]
-    align: Callable[[Any], Any]
-    many: bool
-    usable: Any
+    size: int = 1
+    dataset: Callable[[int], Any] = lambda _: None
+    align: Callable[[Any], Any] = lambda value: value
+    many: bool = False
+    usable: Any = (0,)
     only_shapes: bool = False
     """Whether one dataset is enough, and its values need not be valid."""
     guesses: Iterable[tuple[np.ndarray, Any]] | None = None
     """From a model's `starts`: some datasets, and values for them. With these, one dataset declares for all."""
+
+
+_ONE = Batch()
 
 
 def resolve_starts(params: Any, start: Any, fixed: Mapping[str, Any] | None, batch: Batch) -> Starts:
@@ -101,11 +104,11 @@ def redeclared(starts: Starts, params: Callable[[Any], Any], dataset: Callable[[
 def check_declaration(params: Any) -> None:
     """Raise if parameters that do not depend on the data are declared wrongly."""
     if not callable(params):
-        resolve_starts(params, None, None, Batch(1, lambda _: None, lambda value: value, False, [0]))
+        resolve_starts(params, None, None, _ONE)
 
 
 def assign(
-    schema: Schema, spec: np.ndarray, values: Any, option: str, batch: Batch | None = None
+    schema: Schema, spec: np.ndarray, values: Any, option: str, batch: Batch = _ONE
 ) -> tuple[np.ndarray, np.ndarray]:
     """Write `values`, which name leaves or single elements, into `spec`. Also gives the elements written."""
     spans = {leaf.name: (leaf, span) for leaf, span in zip(schema.leaves, schema.spans, strict=True)}
@@ -123,16 +126,14 @@ def assign(
             shape, where = labelled.shape, span.start + labelled.ravel()
         else:
             shape, where = (), _element_positions(schema, name, option)
-        array = np.asarray(
-            batch.align(value) if batch and batch.many and np.ndim(value) > len(shape) else value, np.float64
-        )
-        if batch and batch.many and array.shape == (batch.size, *shape):
+        array = np.asarray(batch.align(value) if batch.many and np.ndim(value) > len(shape) else value, np.float64)
+        if batch.many and array.shape == (batch.size, *shape):
             spec = _for_each_dataset(spec, batch)
             spec[:, 0, where] = array.reshape(batch.size, -1)
         elif array.shape in (shape, ()):
             spec[:, 0, where] = array.ravel()
         else:
-            each = f", or {(batch.size, *shape)} for one per dataset" if batch and batch.many else ""
+            each = f", or {(batch.size, *shape)} for one per dataset" if batch.many else ""
             raise ValueError(f"{option}= gives {name} the shape {array.shape}, but it needs {shape}{each}.")
         assigned[where] = True
     return spec, assigned
@@ -180,8 +181,7 @@ def _guessed(schema: Schema, spec: np.ndarray, batch: Batch) -> np.ndarray:
     """A guess that breaks its constraint, as on data that are all alike, gives way to the declared start."""
     guessed = spec.copy()
     for datasets, values in batch.guesses or ():
-        some = batch._replace(size=len(datasets), many=True, align=lambda value: value)
-        guessed[datasets] = assign(schema, guessed[datasets], values, "starts", some)[0]
+        guessed[datasets] = assign(schema, guessed[datasets], values, "starts", Batch(len(datasets), many=True))[0]
     value, lo, hi = guessed.transpose(1, 0, 2)
     for leaf, span in zip(schema.leaves, schema.spans, strict=True):
         inside = ((lo[:, span] < value[:, span]) & (value[:, span] < hi[:, span]) | _held_by_declaration(leaf)).all(1)

@@ -108,12 +108,29 @@ class Bounded(Transform):
         return xp.where(upper, spec.hi - distance, spec.lo + distance)
 
     def unconstrain(self, values: np.ndarray, spec: Spec) -> np.ndarray:
-        if self.has_lo and self.has_hi:
-            return np.log(values - spec.lo) - np.log(spec.hi - values)
-        return np.log(values - spec.lo if self.has_lo else spec.hi - values)
+        return link(values, spec.lo, spec.hi) * (1 if self.has_lo else -1)
 
     def log_margin(self, u: np.ndarray, spec: Spec) -> np.ndarray:
         return -np.abs(u) if self.has_lo and self.has_hi else u
+
+
+def link(entries: Any, lo: Any, hi: Any) -> Any:
+    """An increasing map to the whole line: the logarithm of the distance to a limit, or the logit between two."""
+    xp = entries.__array_namespace__()
+    has_lo, has_hi = xp.isfinite(lo), xp.isfinite(hi)
+    logs = xp.log(xp.where(has_lo, entries - lo, 1.0)) - xp.log(xp.where(has_hi, hi - entries, 1.0))
+    return xp.where(has_lo | has_hi, logs, entries)
+
+
+def inverse_link(linked: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> np.ndarray:
+    spec, has_lo, has_hi = Spec(None, lo, hi), np.isfinite(lo), np.isfinite(hi)
+    between, above = (Bounded(0, True, both).constrain(linked, spec) for both in (True, False))
+    below = Bounded(0, False, True).constrain(-linked, spec)
+    return np.select([has_lo & has_hi, has_lo, has_hi], [between, above, below], linked)
+
+
+def link_slope(entries: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(lo) | np.isfinite(hi), 1 / (entries - lo) + 1 / (hi - entries), 1.0)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from mlejax.results import tables
 from mlejax.results.state import ResultState, differ_in_responses
 
 
-class Comparison(tables.Summarised):
+class Comparison(tables.Tabular):
     """Each figure has an entry for each of `names`, in the order given, after any axis over the datasets.
 
     Attributes:
@@ -36,23 +36,11 @@ class Comparison(tables.Summarised):
         aic, bic = (cost * nparams - 2 * loglik for cost in (2, np.log(state.record.nobs)[:, None]))
         delta = aic - aic.min(1, keepdims=True)
         weights = np.exp(-delta / 2) / np.exp(-delta / 2).sum(1, keepdims=True)
-        self._figures = {
-            "loglik": loglik,
-            "nparams": nparams,
-            "aic": aic,
-            "bic": bic,
-            "delta_aic": delta,
-            "weight": weights,
-        }
-        self.loglik, self.nparams, self.aic, self.bic, self.delta_aic, self.weights = map(
-            state.shown, self._figures.values()
-        )
-        self.best = state.shown(
-            np.array([*self.names, None], object)[np.where(usable, np.nan_to_num(delta).argmin(1), -1)]
-        )
+        figures = loglik, nparams, aic, bic, delta, weights
+        self._figures = dict(zip(("loglik", "nparams", "aic", "bic", "delta_aic", "weight"), figures, strict=True))
+        self.loglik, self.nparams, self.aic, self.bic, self.delta_aic, self.weights = map(state.shown, figures)
+        best = np.where(usable, np.nan_to_num(delta).argmin(1), -1)
+        self.best = state.shown(np.array([*self.names, None], object)[best])
 
-    def summary(self) -> tables.Summary:
-        return tables.table([], tables.long_columns(self._state.key_columns, self.names, self._figures))
-
-    def to_frame(self, backend: str = "pandas") -> Any:
-        return tables.frame(tables.long_columns(self._state.key_columns, self.names, self._figures), backend)
+    def _columns(self) -> dict[str, Any]:
+        return tables.long_columns(self._state.key_columns, self.names, self._figures)

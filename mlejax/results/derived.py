@@ -9,13 +9,14 @@ import numpy as np
 from mlejax.base import limits
 from mlejax.inference.covariance.delta import linearise, needs_the_model, propagate, with_labels
 from mlejax.inference.covariance.wald import derived_interval
-from mlejax.inference.resampling import bootstrap
+from mlejax.inference.resampling.bootstrap import bootstrap, default_resampling
 from mlejax.objective.quantities import trace_quantity
 from mlejax.results import plots, profile_results, tables
 from mlejax.results.resamples import Bootstrap
-from mlejax.results.state import ResultState, quietly
+from mlejax.results.state import ResultState, all_quietly
 
 
+@all_quietly
 class Derived(tables.Summarised):
     """`value` and `stderr` are shaped like the function's result, and `cov` is in the order of `names`.
 
@@ -45,22 +46,18 @@ class Derived(tables.Summarised):
         limits.check_results("This covariance", values.size * values.shape[1])
         return self._state.shown(np.where(unknown[:, :, None] | unknown[:, None], np.nan, propagate(slopes, cov)))
 
-    @quietly
     def confint(self, level: float = 0.95, method: str = "wald") -> tuple[Any, Any]:
         """Lower and upper limits, each shaped like `value`, by "wald", "profile" or "bootstrap"."""
         lower, upper = self._limits(level, method)
         return self._tree(lower), self._tree(upper)
 
-    @quietly
     def summary(self, level: float = 0.95) -> tables.Summary:
         columns = self._columns(level)
         return tables.table([], columns) if self._state.many else tables.estimate_table([], columns, level)
 
-    @quietly
     def to_frame(self, level: float = 0.95, backend: str = "pandas") -> Any:
         return tables.frame(self._columns(level), backend)
 
-    @quietly
     def plot(self, x: Any = None, level: float = 0.95, method: str = "wald", ax: Any = None) -> Any:
         """The values as a curve over `x`, with their band. A single number is shown as in `Fits.plot`."""
         values, (lower, upper) = self._linearised.values, self._limits(level, method)
@@ -78,8 +75,8 @@ class Derived(tables.Summarised):
         if method != "bootstrap":
             raise ValueError(f'method must be "wald", "profile" or "bootstrap", not {method!r}.')
         fitted = self._state.at_supremum("The bootstrap")
-        kind = bootstrap.default_kind(fitted)
-        replicates = Bootstrap.of(self._state, kind, bootstrap.bootstrap(fitted, 2000, kind, 0))
+        kind = default_resampling(fitted)
+        replicates = Bootstrap.of(self._state, kind, bootstrap(fitted, 2000, kind, 0))
         return replicates._through(self._quantity)._limits(level, "percentile")
 
     def _columns(self, level: float) -> dict[str, Any]:

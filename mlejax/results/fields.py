@@ -6,12 +6,13 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from mlejax.base import trees
 from mlejax.base.wording import counted, listing
 from mlejax.fitting.record import Record
 from mlejax.inference.covariance.wald import wald_interval
 from mlejax.results.state import ResultState
 from mlejax.status import STATUS_OF, Ending, Verdict
-from mlejax.verdicts.messages import Account, describe
+from mlejax.verdicts.messages import describe
 
 STATUSES = np.array([STATUS_OF[ending] for ending in Ending], object)
 VERDICTS = np.array([verdict.name.lower().replace("near", "at") for verdict in Verdict], object)
@@ -178,23 +179,19 @@ def _message(record: Record, dataset: int) -> str:
     estimates, recipe = record.estimates, record.recipe
     if dataset in record.faults and estimates.ending[dataset] == Ending.INVALID:
         return record.faults[dataset]
-    account, verdicts = (
-        Account(*(getattr(estimates, name)[dataset] for name in Account._fields)),
-        estimates.verdicts[dataset],
-    )
-    message = describe(account, record.schema.names, recipe.penalty == "lasso")
+    own = trees.take(estimates._replace(cov=None), dataset)
+    message = describe(own, record.schema.names, recipe.penalty == "lasso")
     message += f" {record.faults[dataset]}" if dataset in record.faults else ""
-    if estimates.reached[dataset]:
+    if own.reached:
         message += _PENALTIES[recipe.penalty]
         message += " The standard errors take the active constraints as given." * bool(recipe.constraints)
-    cancelled = estimates.unknown[dataset] & (verdicts == Verdict.INTERIOR)
-    if recipe.cov == "cluster" and estimates.reached[dataset] and cancelled.any() and dataset not in record.notes:
+    cancelled = own.unknown & (own.verdicts == Verdict.INTERIOR)
+    if recipe.cov == "cluster" and own.reached and cancelled.any() and dataset not in record.notes:
         names = listing(np.array(record.schema.names)[cancelled])
         message += f" The scores for {names} cancel within every cluster, so the clusters show no variance for them."
-    if finishing := estimates.finishing[dataset]:
+    if finishing := own.finishing:
         message += f" The optimiser stopped short of the tolerance, and {counted(finishing, 'Newton step')} followed."
-    if passed_over := estimates.passed_over[dataset]:
-        message += (
-            f" Passed over: {counted(passed_over, 'higher run')} that ended on an unbounded spike or in rounding."
-        )
+    if passed_over := own.passed_over:
+        runs = counted(passed_over, "higher run")
+        message += f" Passed over: {runs} that ended on an unbounded spike or in rounding."
     return f"{message} No covariance: {record.notes[dataset]}" if dataset in record.notes else message

@@ -34,7 +34,7 @@ class Fit(Result, tables.Summarised):
     def optima(self) -> list[Optimum]:
         """The distinct maxima that the starts found, best first."""
         record = self._record
-        if not record.searched[0]:
+        if not record.estimates.searched[0]:
             reached = record.estimates.reached[0]
             return [Optimum(self.loglik, self.params, 1, self.status)] if reached else []
         rows = zip(record.optima.loglik, record.optima.values, record.optima.runs, record.optima.ending, strict=True)

@@ -1,19 +1,18 @@
 """The effects of a mixed model's groups, as a table."""
 
+from collections import namedtuple
 from typing import Any
 
 import numpy as np
 
-from mlejax.inference.unobserved import Effects
 from mlejax.results import tables
 
 
-class EffectsTable(tables.Summarised, Effects):
-    def summary(self) -> tables.Summary:
-        return tables.table([], self._columns())
+class Effects(tables.Tabular, namedtuple("Effects", "labels mode stderr cov")):
+    """For each group, in the order of its label: the mode of its effect at the estimates, and the spread about that.
 
-    def to_frame(self, backend: str = "pandas") -> Any:
-        return tables.frame(self._columns(), backend)
+    `stderr` is shaped like `mode`, and `cov` is over its flat elements. Both take the estimates as given.
+    """
 
     def _columns(self) -> dict[str, Any]:
         columns = {"group": self.labels}

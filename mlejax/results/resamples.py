@@ -14,7 +14,7 @@ from mlejax.objective.quantities import Quantity, trace_quantity
 from mlejax.parameters.schema import Schema
 from mlejax.results import plots, tables
 from mlejax.results.fields import STATUSES
-from mlejax.results.state import ResultState, quietly, warn
+from mlejax.results.state import ResultState, all_quietly, warn
 from mlejax.status import Ending
 
 
@@ -50,6 +50,7 @@ class _Refitted(tables.Summarised):
             warn(self.message)
 
 
+@all_quietly
 @dataclass(frozen=True, repr=False, eq=False)
 class Bootstrap(_Refitted):
     """`params` has the replicates on its leading axis, or on the second for a batch."""
@@ -77,45 +78,37 @@ class Bootstrap(_Refitted):
         return self._tree(self._replicates)
 
     @property
-    @quietly
     def stderr(self) -> Any:
         """The standard deviation of the replicates."""
         return self._tree(spread(self._replicates))
 
     @property
-    @quietly
     def bias(self) -> Any:
         return self._tree(mean(self._replicates) - self._estimate)
 
     @property
-    @quietly
     def cov(self) -> Any:
         """Over the replicates in which every estimate is known."""
         known = ~np.isnan(self._replicates).any(2, keepdims=True)
         centred = np.where(known, self._replicates - mean(np.where(known, self._replicates, np.nan))[:, None], 0.0)
         return self._state.shown(centred.mT @ centred / np.where(known.sum(1) > 1, known.sum(1) - 1, np.nan)[:, None])
 
-    @quietly
     def confint(self, level: float = 0.95, method: str = "percentile") -> tuple[Any, Any]:
         """Lower and upper limits, by "percentile", or by "bca", which corrects for bias and skewness."""
         lower, upper = self._limits(level, method)
         return self._tree(lower), self._tree(upper)
 
-    @quietly
     def derive(self, g: Callable[[Any], Any]) -> "Bootstrap":
         """The bootstrap of `g(params)`, from the same refits."""
         return self._through(trace_quantity(g, self._schema))
 
-    @quietly
     def summary(self, level: float = 0.95, method: str = "percentile") -> tables.Summary:
         lines, columns = [f"Bootstrap: {self.kind}, {method} limits. {self.message}"], self._columns(level, method)
         return tables.table(lines, columns) if self._state.many else tables.estimate_table(lines, columns, level)
 
-    @quietly
     def to_frame(self, level: float = 0.95, method: str = "percentile", backend: str = "pandas") -> Any:
         return tables.frame(self._columns(level, method), backend)
 
-    @quietly
     def plot(self, name: str | None = None, level: float = 0.95, method: str = "percentile", ax: Any = None) -> Any:
         """A histogram of one element's replicates. By default it is the first."""
         if self._state.many:
@@ -153,7 +146,7 @@ class Bootstrap(_Refitted):
         return self._schema.unflatten(self._state.shown(flat))
 
 
-class Calibration(_Refitted):
+class Calibration(_Refitted, tables.Tabular):
     """How refits of data simulated at the estimates behave. Each figure is shaped like the parameters.
 
     Attributes:
@@ -184,11 +177,8 @@ class Calibration(_Refitted):
         self.params = state.record.schema.unflatten(state.shown(refits.values))
         self._warn_of_failures()
 
-    def summary(self) -> tables.Summary:
-        return tables.table([f"Calibration of {100 * self.level:g}% Wald intervals. {self.message}"], self._columns())
-
-    def to_frame(self, backend: str = "pandas") -> Any:
-        return tables.frame(self._columns(), backend)
+    def _heading(self) -> list[str]:
+        return [f"Calibration of {100 * self.level:g}% Wald intervals. {self.message}"]
 
     def plot(self, ax: Any = None) -> Any:
         """The coverage of each element, against the range that chance allows."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mlejax.base.wording import counted
-from mlejax.inference.hypotheses.pvalues import Outcomes
+from mlejax.inference.hypotheses.pvalues import Pvalues
 from mlejax.results import tables
 from mlejax.results.state import ResultState, warn
 
@@ -23,7 +23,7 @@ class HypothesisTest(tables.Summarised):
     _keys: tables.Keys
 
     @classmethod
-    def of(cls, name: str, outcomes: Outcomes, state: ResultState) -> "HypothesisTest":
+    def of(cls, name: str, outcomes: Pvalues, state: ResultState) -> "HypothesisTest":
         if outcomes.refused.any() and not state.many:
             raise ValueError(outcomes.message[0])
         if outcomes.doubted.any():

@@ -1,18 +1,27 @@
 """What a result and the objects made from it have in common."""
 
 import inspect
-import itertools
-import traceback
 import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mlejax.base.callers import users_frame
 from mlejax.fitting.record import Record
 from mlejax.inference.fitted import Fitted
 from mlejax.status import FitWarning
 
 quietly = np.errstate(all="ignore")
+"""NaN and infinity are ordinary values here, so a public call turns NumPy's warnings of them off."""
+
+
+def all_quietly[Class: type](cls: Class) -> Class:
+    for name, member in list(vars(cls).items()):
+        if isinstance(member, property) and member.fget:
+            setattr(cls, name, property(quietly(member.fget)))
+        elif inspect.isfunction(member) and (name == "__init__" or not name.startswith("_")):
+            setattr(cls, name, quietly(member))
+    return cls
 
 
 class ResultState(NamedTuple):
@@ -84,6 +93,4 @@ def differ_in_responses(a: ResultState, b: ResultState) -> np.ndarray:
 
 def warn(message: str) -> None:
     """At the line of the user's call."""
-    frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    own = itertools.takewhile(lambda module: module.partition(".")[0] in ("mlejax", "numpy"), frames)
-    warnings.warn(message, FitWarning, stacklevel=1 + len(list(own)))
+    warnings.warn(message, FitWarning, stacklevel=users_frame()[0])

@@ -17,13 +17,25 @@ from typing import Any
 import jax
 import numpy as np
 
+from mlejax.base.estimates import Estimates, Optima, Recipe
 from mlejax.data.coding import Coding
-from mlejax.fitting.record import Estimates, Optima, Recipe, Record
+from mlejax.fitting.record import Record
 from mlejax.parameters.schema import Leaf, Schema
 from mlejax.status import Ending, Verdict
 
 FORMAT = 2
-_BY_DATASET = ("limits", "nobs", "rows", "searched")
+_BY_DATASET = ("limits", "nobs", "rows")
+_ESTIMATES = "values cov unknown loglik penalty nparams steps finishing passed_over searched ending verdicts ridge"
+_SAVED = (*_ESTIMATES.split(), "starts", "rounding", "separated")
+_CODES: dict[str, tuple[Any, str]] = {
+    "ending": (
+        Ending,
+        "MAXIMUM SCORE_ONLY BOUNDARY FINITE_SUPREMUM FLAT UNBOUNDED SPIKE OUT_OF_STEPS STALLED ABANDONED ROUNDING "
+        "INVALID UNMET WALL",
+    ),
+    "verdicts": (Verdict, "INTERIOR AT_BOUND DIVERGING UNIDENTIFIED KINK FIXED NEAR_BOUND"),
+}
+"""A file's code for each is its place here, from 0, whatever the enum's own values. New ones go at the end."""
 _FROM_TEXT: dict[str, Any] = {
     "datetime": datetime.datetime.fromisoformat,
     "date": datetime.date.fromisoformat,
@@ -32,13 +44,15 @@ _FROM_TEXT: dict[str, Any] = {
     "UUID": uuid.UUID,
 }
 _zones = functools.cache(zoneinfo.available_timezones)
+_DAMAGED = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, LookupError, TypeError, ValueError
 Keys = dict[str, np.ndarray] | None
 
 
 def write(path: str | os.PathLike[str], record: Record, many: bool, keys: Keys, responses: np.ndarray) -> None:
     arrays = {name: getattr(record, name) for name in _BY_DATASET} | {"responses": responses}
-    arrays |= {name: array for name, array in record.estimates._asdict().items() if array is not None}
+    arrays |= {name: array for name in _SAVED if (array := getattr(record.estimates, name)) is not None}
     arrays |= {f"optima.{name}": array for name, array in record.optima._asdict().items()}
+    arrays = _recoded(arrays, to_file=True)
     columns = list((keys or {}).values())
     arrays |= {f"key.{i}": column for i, column in enumerate(columns) if not column.dtype.hasobject}
     header = {
@@ -76,17 +90,8 @@ def read(path: str | os.PathLike[str]) -> tuple[Record, bool, Keys, np.ndarray |
             with np.lib.npyio.NpzFile(file) as archive:
                 header = json.loads(archive["header"].tobytes())
                 if header["mlejax"] <= FORMAT:
-                    return _decoded_result(header, dict(archive))
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            OSError,
-            RuntimeError,
-            LookupError,
-            TypeError,
-            ValueError,
-        ) as error:
+                    return _decoded_result(header, _recoded(dict(archive), to_file=False))
+        except _DAMAGED as error:
             if "allow_pickle" in str(error):
                 raise ValueError(
                     f"{os.fspath(path)} holds a pickle, which could run code, so it is not opened. mlejax 0.1.0 wrote "
@@ -109,7 +114,7 @@ def _decoded_result(header: dict[str, Any], arrays: dict[str, Any]) -> tuple[Rec
     if header["mlejax"] == 1:
         count = len(arrays["ending"])
         arrays |= {"starts": np.zeros(count, np.int32), "rounding": np.zeros(count), "separated": np.zeros(count, bool)}
-    estimates = Estimates(*(arrays[name] for name in Estimates._fields))
+    estimates = Estimates(**{name: arrays[name] for name in _SAVED})
     optima = Optima(*(arrays[f"optima.{name}"] for name in Optima._fields))
     by_dataset = [arrays[name] for name in _BY_DATASET]
     texts = dict(header["faults"]), dict(header["notes"])
@@ -117,22 +122,28 @@ def _decoded_result(header: dict[str, Any], arrays: dict[str, Any]) -> tuple[Rec
     record = Record._make([schema, recipe, estimates, *by_dataset, optima, *texts, codings])
 
     def key(i: int) -> np.ndarray:
-        labels = header["labels"].get(str(i))
-        return (
-            arrays[f"key.{i}"]
-            if labels is None
-            else np.fromiter(_decoded(labels), object).astype("T" if i in header.get("strings", ()) else object)
-        )
+        if (labels := header["labels"].get(str(i))) is None:
+            return arrays[f"key.{i}"]
+        return np.fromiter(_decoded(labels), object).astype("T" if i in header.get("strings", ()) else object)
 
     keys = {name: key(i) for i, name in enumerate(header["keys"])}
-    shape = (len(record.nobs), schema.elements)
-    lengths = {
-        len(array) for array in jax.tree.leaves((estimates, by_dataset, list(keys.values()), arrays.get("responses")))
-    }
-    in_range = np.isin(estimates.ending, list(Ending)).all() and np.isin(estimates.verdicts, list(Verdict)).all()
-    if lengths != {shape[0]} or estimates.values.shape != shape or not in_range:
+    columns, count = (
+        jax.tree.leaves((estimates, by_dataset, [*keys.values()], arrays.get("responses"))),
+        len(record.nobs),
+    )
+    if set(map(len, columns)) != {count} or estimates.values.shape != (count, schema.elements):
         raise ValueError("its arrays do not fit together")
     return record, bool(header["many"]), keys or None, arrays.get("responses")
+
+
+def _recoded(arrays: dict[str, Any], to_file: bool) -> dict[str, Any]:
+    for name in ("ending", "optima.ending", "verdicts"):
+        kind, spelled = _CODES[name.removeprefix("optima.")]
+        values = np.array([kind[each] for each in spelled.split()], np.int8)
+        # A code that is out of range is a LookupError, and a negative one must not count from the end.
+        table = np.argsort(values).astype(np.int8) if to_file else values
+        arrays[name] = table[np.where(arrays[name] < 0, len(values), arrays[name])]
+    return arrays
 
 
 def _encoded(thing: Any) -> Any:

@@ -6,7 +6,7 @@ import html
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import narwhals as nw
 import numpy as np
@@ -16,6 +16,7 @@ from mlejax.status import STATUS_OF, Ending, Status
 
 _MOST_ROWS = 200
 Keys = Mapping[str, np.ndarray]
+Backend = Literal["pandas", "polars", "pyarrow"]
 
 
 class Summary(str):
@@ -41,6 +42,24 @@ class Summarised:
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+
+class Tabular(Summarised):
+    """A result whose summary and frame are one table."""
+
+    def summary(self) -> Summary:
+        """A readable table. It is a string that shows as HTML in a notebook."""
+        return table(self._heading(), self._columns())
+
+    def to_frame(self, backend: Backend = "pandas") -> Any:
+        """The table as a frame of "pandas", "polars" or "pyarrow"."""
+        return frame(self._columns(), backend)
+
+    def _heading(self) -> list[str]:
+        return []
+
+    def _columns(self) -> dict[str, Any]:
+        raise NotImplementedError
 
 
 def figures(facts: Mapping[str, Any]) -> str:

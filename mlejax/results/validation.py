@@ -10,7 +10,7 @@ from mlejax.results import plots, tables
 from mlejax.results.fit import Fit
 
 
-class CrossValidation(tables.Summarised):
+class CrossValidation(tables.Tabular):
     """Each figure has an entry for each of `penalties`.
 
     Attributes:
@@ -37,13 +37,8 @@ class CrossValidation(tables.Summarised):
         self.best_index = int(np.nanargmax(self.loglik))
         self.best_penalty = self.penalties[self.best_index]
 
-    def summary(self) -> tables.Summary:
-        return tables.table(
-            [f"{self.by_fold.shape[1]}-fold cross-validation. The best is {self.best_penalty}."], self._columns()
-        )
-
-    def to_frame(self, backend: str = "pandas") -> Any:
-        return tables.frame(self._columns(), backend)
+    def _heading(self) -> list[str]:
+        return [f"{self.by_fold.shape[1]}-fold cross-validation. The best is {self.best_penalty}."]
 
     def plot(self, ax: Any = None) -> Any:
         """Against the strength if each penalty has one, and otherwise against the position."""

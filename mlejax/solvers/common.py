@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from mlejax.solvers.information import Dense, Information
+
 EPS = float(np.finfo(np.float64).eps)
 ACCURATE = 3e-7
 """A bound on the rounding error of a log-likelihood that keeps the promised 1e-6, with room for what it leaves out."""
@@ -34,13 +36,13 @@ class Evaluation(NamedTuple):
     value: Any
     magnitude: Any
     score: Any
-    information: Any
+    information: Information
     error: Any
 
     def is_finite(self) -> np.ndarray:
-        """For NumPy arrays with the runs on the first axis."""
-        total = self.value + self.score.sum(-1) + (0 if self.information is None else self.information.sum((-2, -1)))
-        return np.asarray(np.isfinite(total))
+        """For NumPy arrays with the runs on the first axis. The information is None if it was not asked for."""
+        rows = 0.0 if self.information is None else self.information.times(np.ones_like(self.score))
+        return np.isfinite(self.value + (self.score + rows).sum(-1))
 
 
 class Outcome(NamedTuple):
@@ -53,7 +55,7 @@ class Outcome(NamedTuple):
 
     point: np.ndarray
     at: Evaluation
-    covariance: np.ndarray
+    covariance: Information
     solved_for: np.ndarray
     steps: np.ndarray
     stop: np.ndarray
@@ -65,12 +67,21 @@ class Outcome(NamedTuple):
     def value(self) -> np.ndarray:
         return np.asarray(self.at.value)
 
+    @property
+    def conditional(self) -> Information:
+        """The covariance, with zeros for the coordinates that were not solved for."""
+        return self.covariance.masked(self.solved_for)
+
     @classmethod
     def without_derivatives(
         cls, point: np.ndarray, value: np.ndarray, steps: Any, stop: Any, undefined: Any
     ) -> "Outcome":
         count = len(value)
-        vector, matrix, (magnitude, error, skew) = np.zeros((count, 0)), np.zeros((count, 0, 0)), np.zeros((3, count))
+        vector, matrix, (magnitude, error, skew) = (
+            np.zeros((count, 0)),
+            Dense(np.zeros((count, 0, 0))),
+            np.zeros((3, count)),
+        )
         at = Evaluation(value, magnitude, vector, matrix, error)
         return cls(point, at, matrix, vector > 0, steps, stop, np.zeros(count, bool), skew, undefined)
 

@@ -10,7 +10,7 @@ from jax import lax
 
 from mlejax.solvers import newton
 from mlejax.solvers.common import EPS, Evaluation, Stop
-from mlejax.solvers.linalg import invert, times
+from mlejax.solvers.information import Dense
 
 Separable = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
 """From points [size, lanes] to each lane's value and magnitude. A lane depends on its own point alone."""
@@ -28,10 +28,10 @@ def argmax(
 
         fresh = newton.init(np.zeros(point.shape), max_steps, floor=0.0)._replace(point=point, trial=point)
         state = lax.while_loop(lambda state: (state.stop == Stop.RUNNING).any(), advance, fresh)
-        return jnp.where(state.stop == Stop.CERTIFIED, state.point + times(state.covariance, state.at.score), np.nan)
+        return jnp.where(state.stop == Stop.CERTIFIED, state.point + state.covariance.times(state.at.score), np.nan)
 
     def through_hessian(change_in_score: Callable[[jax.Array], jax.Array], change: jax.Array) -> jax.Array:
-        return -times(invert(-jax.vmap(change_in_score)(_directions(change)))[0], change)
+        return -Dense(-jax.vmap(change_in_score)(_directions(change)), True).solve(change)[0]
 
     return lax.custom_root(lambda point: _score(objective, point, forward)[0], start, solve, through_hessian)
 
@@ -41,7 +41,7 @@ def evaluate(objective: Separable, point: jax.Array, forward: bool = False) -> E
         return jax.jvp(lambda u: _score(objective, u, forward), (point,), (direction,), has_aux=True)
 
     score, hessian, (value, magnitude) = jax.vmap(along, out_axes=(None, 0, None))(_directions(point))
-    return Evaluation(value, magnitude, score, -hessian, EPS * magnitude)
+    return Evaluation(value, magnitude, score, Dense(-hessian, True), EPS * magnitude)
 
 
 def _score(objective: Separable, point: jax.Array, forward: bool) -> tuple[jax.Array, Any]:

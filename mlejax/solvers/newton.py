@@ -4,6 +4,7 @@ The caller evaluates the objective at `state.trial` and passes the result to `st
 proposes the next.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ import numpy as np
 
 from mlejax.solvers import bounds
 from mlejax.solvers.common import ACCURATE, Evaluation, Outcome, Stop, first_that_holds, resolution, tolerance
-from mlejax.solvers.linalg import diagonal, dot, identity, times
+from mlejax.solvers.information import Dense, Information, dot, runs_first
 from mlejax.solvers.trust_region import propose
 
 DRIFT_FLOOR = 1e-7
@@ -51,7 +52,7 @@ class Settings(NamedTuple):
 class NewtonState(NamedTuple):
     point: Any
     at: Evaluation
-    covariance: Any
+    covariance: Information
     trial: Any
     predicted: Any
     """The gain that the quadratic model expects at `trial`."""
@@ -95,8 +96,8 @@ def init(
 
     return NewtonState(
         point=point,
-        at=Evaluation(each(-np.inf), each(0.0), each(0.0, size), each(0.0, size, size), each(0.0)),
-        covariance=each(0.0, size, size),
+        at=Evaluation(each(-np.inf), each(0.0), each(0.0, size), Dense(each(0.0, size, size), True), each(0.0)),
+        covariance=Dense(each(0.0, size, size), True),
         trial=point,
         predicted=each(np.inf),
         is_newton=each(False),
@@ -120,9 +121,7 @@ def init(
 
 
 def outcome(state: NewtonState) -> Outcome:
-    fields = Outcome(state.point, state.at, *(getattr(state, name) for name in _OUTCOME))
-    result: Outcome = jax.tree.map(lambda field: np.array(field.T, order="C"), fields)
-    return result
+    return runs_first(Outcome(state.point, state.at, *(getattr(state, name) for name in _OUTCOME)))
 
 
 def step(state: NewtonState, new: Evaluation, settings: Settings) -> NewtonState:
@@ -130,10 +129,10 @@ def step(state: NewtonState, new: Evaluation, settings: Settings) -> NewtonState
     was_landed, is_landed = bounds.is_landed(state.point, limits), bounds.is_landed(state.trial, limits)
     landing, rescaled = is_landed & ~was_landed, is_landed != was_landed
     inside = state.free & ~is_landed
-    row_sums = jnp.where(inside[:, None], new.information, 0.0).sum(0)
+    row_sums = new.information.times(jnp.ones_like(new.score), inside)
     finite = jnp.isfinite(new.value + (jnp.where(state.free, new.score, 0.0) + jnp.where(inside, row_sums, 0.0)).sum(0))
     # A residual that rounds to exactly 0 has no first-order error, but the next float would show it.
-    last_digits = resolution(jnp.where(is_landed, 0.0, state.trial), jnp.abs(diagonal(new.information)))
+    last_digits = resolution(jnp.where(is_landed, 0.0, state.trial), jnp.abs(new.information.diagonal()))
     new = new._replace(error=jnp.maximum(new.error, jnp.where(jnp.isfinite(last_digits), last_digits, 0.0)))
     ratio = jnp.where(finite, _gain_ratio(state, new, rescaled.any(0), landing.any(0)), -jnp.inf)
     accepted = running & finite & (first | (ratio > 1e-3))
@@ -143,13 +142,16 @@ def step(state: NewtonState, new: Evaluation, settings: Settings) -> NewtonState
     edges = state.bounds._replace(
         ceiling=jnp.where(landing & ~finite, -jnp.inf, state.bounds.ceiling), blocked=state.bounds.blocked & ~accepted
     )
-    landed, own_curvature = bounds.is_landed(point, limits), diagonal(unmasked.information)
+    landed, own_curvature = bounds.is_landed(point, limits), unmasked.information.diagonal()
     tol = tolerance(settings.tol, unmasked.error)
     active, leaving = bounds.is_active(point, unmasked.score, own_curvature, edges, limits, tol)
     moving = state.free & ~active
-    at = _restricted(unmasked, moving)
+    # On a bound, the score may be finite where the curvature is not.
+    at = unmasked._replace(
+        score=jnp.where(moving, unmasked.score, 0.0), information=unmasked.information.restricted(moving)
+    )
 
-    curvature = jnp.abs(diagonal(at.information))
+    curvature = jnp.abs(at.information.diagonal())
     memory = jnp.where(rescaled & accepted | landed, 0.0, state.scale)
     scale = _scale(state, point, curvature, memory, accepted, settings.logarithmic)
     scale = jnp.where(landed, jnp.where(curvature > 0, jnp.sqrt(curvature), 1 / edges.gap), scale)
@@ -162,21 +164,20 @@ def step(state: NewtonState, new: Evaluation, settings: Settings) -> NewtonState
     )
     metric = jnp.where(settings.logarithmic & moving, jnp.maximum(scale, radius / longest), scale)
     metric = jnp.where(moving, metric, 1.0)
-    outer = metric[:, None] * metric[None]
-    proposal = propose(at.information / outer, at.score / metric, radius, running)
-    move, covariance = proposal.step / metric, proposal.inverse / outer
-    predicted = dot(move, at.score - times(at.information, move) / 2)
+    proposal = propose(at.information.scaled(metric), at.score / metric, radius, running)
+    move, covariance = proposal.step / metric, proposal.inverse.scaled(metric)
+    predicted = dot(move, at.score - at.information.times(move) / 2)
     trial, edges = bounds.project(point, move, at.score, predicted, edges, limits)
 
     granularity = resolution(jnp.where(moving & ~landed, point, 0.0), curvature)
     tol += jnp.minimum(granularity, 1e-6)
-    newton_step = times(covariance, at.score)
+    newton_step = covariance.times(at.score)
     gain_left = dot(newton_step, at.score) / 2
-    variances = diagonal(covariance)
+    variances = covariance.diagonal()
     # Near a regular maximum the curvature settles. On the way to a bound or to infinity it keeps falling, though the
     # gain left is as small.
     comparable = accepted & proposal.definite & state.is_newton & ~rescaled.any(0)
-    change = jnp.abs(variances / diagonal(state.covariance) - 1).max(0)
+    change = jnp.abs(variances / state.covariance.diagonal() - 1).max(0)
     steady = comparable & (change < 0.1)
     negligible = settings.tol**2 + at.error * (1e-6 + at.error) + 10 * granularity
     # An estimate may be 0 by chance. Then its size is the distance over which its curvature would change by a tenth.
@@ -203,7 +204,7 @@ def step(state: NewtonState, new: Evaluation, settings: Settings) -> NewtonState
     drifting &= (predicted > 0.1 * state.predicted) & ~tries_to_land & ~rescaled.any(0)
     halted = (idle >= _IDLE_STEPS) | drifting | (~accepted & (trial == point).all(0) & ~projected)
     stop = first_that_holds(first & ~finite, certified, halted, state.steps + 1 >= state.max_steps)
-    is_linear = (jnp.abs(at.information) <= 1e-12 * at.score[:, None] ** 2).all((0, 1))
+    is_linear = at.information.is_within(1e-12 * at.score**2)
     is_concave = proposal.definite | (predicted < _SMALL_GAIN) | (proposal.shift < 1e-8) | is_linear
     is_local = comparable & (state.predicted > 1e-9) & (state.predicted < 0.1)
     skew = jnp.where(is_local, jnp.maximum(state.skew, change / jnp.sqrt(2 * state.predicted)), state.skew)
@@ -231,18 +232,8 @@ def step(state: NewtonState, new: Evaluation, settings: Settings) -> NewtonState
         undefined=state.undefined | (jnp.isfinite(new.value) & ~finite & ~landing.any(0)),
     )
     # Only what `outcome` reads has to stand still in a lane that has stopped.
-    kept: dict[str, Any] = {
-        name: jnp.where(running, getattr(advanced, name), getattr(state, name)) for name in _OUTCOME
-    }
-    return advanced._replace(**kept)
-
-
-def _restricted(new: Evaluation, free: jax.Array) -> Evaluation:
-    """The objective as a function of the free coordinates alone, with its information exactly symmetric."""
-    symmetric = (new.information + new.information.swapaxes(0, 1)) / 2
-    # On a bound, the score may be finite where the curvature is not.
-    information = jnp.where(free[:, None] & free[None] & jnp.isfinite(symmetric), symmetric, identity(symmetric))
-    return new._replace(score=jnp.where(free, new.score, 0.0), information=information)
+    kept = ({name: getattr(each, name) for name in _OUTCOME} for each in (advanced, state))
+    return advanced._replace(**jax.tree.map(partial(jnp.where, running), *kept))
 
 
 def _gain_ratio(state: NewtonState, new: Evaluation, rescaled: jax.Array, landing: jax.Array) -> jax.Array:
@@ -250,7 +241,7 @@ def _gain_ratio(state: NewtonState, new: Evaluation, rescaled: jax.Array, landin
     old, move = state.at, state.trial - state.point
     by_value = new.value - old.value
     # Integrating the score along the step (Hermite's rule) measures a small gain that rounding would hide.
-    bend = jnp.where(move[:, None] != 0, (new.information - old.information) * move[:, None], 0.0).sum(0)
+    bend = (new.information - old.information).times(move, move != 0)
     by_score = jnp.where(move != 0, move * ((old.score + new.score) / 2 + bend / 12), 0.0).sum(0)
     noise = tolerance(1e-12, old.error)
     small = ~rescaled & (state.predicted < _SMALL_GAIN + noise)

@@ -65,7 +65,7 @@ class Examination(NamedTuple):
         return self.course != Course.FREE
 
     def log_scale(self, layout: Layout) -> LogScale:
-        curvature = np.fmax(np.abs(self.solved.at.information.diagonal(0, 1, 2)), self.first_curvature)
+        curvature = np.fmax(np.abs(self.solved.at.information.diagonal()), self.first_curvature)
         return LogScale.at(layout, self.solved.point, curvature, self.starts)
 
 
@@ -87,7 +87,7 @@ def judge_next(runs: Runs, state: Examination, log_scale: LogScale) -> np.ndarra
         np.where(each.curable & (each.side == Side.GRADUAL), Side.ABRUPT, each.side) for each in (forward, backward)
     )
     rose, was_level = forward.rose | backward.rose, forward.was_level | backward.was_level
-    own_curvature = np.abs(base.at.information.diagonal(0, 1, 2) * direction) * log_scale.unit(base.point) ** 2
+    own_curvature = np.abs(base.at.information.diagonal() * direction) * log_scale.unit(base.point) ** 2
     beside_a_limit = (state.course == Course.LIMIT).any(1)
     was_level = (was_level | beside_a_limit) & (own_curvature.sum(1) < rules.MOST_ERROR_AT_A_LIMIT)
     course = rules.course(ahead_ends, behind_ends, rose, forward.curable | backward.curable)

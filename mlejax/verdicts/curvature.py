@@ -6,6 +6,7 @@ import numpy as np
 
 from mlejax.base import trees
 from mlejax.solvers.common import EPS, Evaluation
+from mlejax.solvers.information import Dense
 from mlejax.verdicts.findings import Runs, evaluate_around
 
 _WEAK = 1e-9
@@ -50,12 +51,11 @@ class Curvature(NamedTuple):
 def analyse(runs: Runs, points: np.ndarray, at: Evaluation, free: Any = True) -> Curvature:
     """A coordinate that is not `free` has a direction of zeros."""
     free, size = np.broadcast_to(free, points.shape), points.shape[1]
-    scale = np.sqrt(np.abs(at.information.diagonal(0, 1, 2)))
+    scale = np.sqrt(np.abs(at.information.diagonal()))
     dead = ~(scale > 1e-150) & free
     scale = np.where(dead | ~free, 1.0, scale)
-    scaled = np.nan_to_num(at.information / scale[:, :, None] / scale[:, None, :], posinf=0.0, neginf=0.0)
     # No eigenvalue of a definite matrix with a unit diagonal is this large, so no direction mixes the two kinds.
-    eigenvalues, vectors = np.linalg.eigh(np.where(free[:, :, None] & free[:, None], scaled, 2 * size * np.eye(size)))
+    eigenvalues, vectors = at.information.spectrum(scale, free, outside=2 * size)
     is_free = (vectors**2 * free[:, :, None]).sum(1, keepdims=True) > 0.5
     basis = vectors / scale[:, :, None] * (free[:, :, None] & is_free)
     at = at._replace(score=np.where(free, at.score, 0.0))
@@ -75,7 +75,7 @@ def _refine(runs: Runs, points: np.ndarray, rough: Curvature) -> Curvature:
     weak, identity = rough.flat, np.eye(points.shape[1])
     basis = rough.basis / np.sqrt(np.maximum(np.abs(rough.curvature), EPS))[:, None, :]
     at = runs.rotated(points, basis).evaluate(np.zeros_like(points))
-    information = np.nan_to_num(at.information + at.information.mT, posinf=0.0, neginf=0.0) / 2
+    information = Dense(at.information.full() + at.information.full().mT).finite().full() / 2
     information += identity * ~basis.any(1, keepdims=True)
 
     # Take out of each weak direction what it has of the strong ones, then diagonalise the weak ones among themselves.

@@ -3,22 +3,14 @@
 import numpy as np
 
 from mlejax.base import trees
+from mlejax.base.estimates import Estimates
 from mlejax.solvers.bounds import is_landed
 from mlejax.solvers.common import Outcome, Stop
 from mlejax.status import Ending
 from mlejax.verdicts import rules
 from mlejax.verdicts.edges import is_at_an_edge, judge_edges
 from mlejax.verdicts.examination import examine, slack_bounds
-from mlejax.verdicts.findings import (
-    Findings,
-    Runs,
-    as_solved,
-    elements_moved_by,
-    is_open,
-    judged,
-    on_their_limits,
-    withdraw,
-)
+from mlejax.verdicts.findings import Runs, as_solved, elements_moved_by, is_open, judged, on_their_limits, withdraw
 from mlejax.verdicts.walks import SQUARE_OVERFLOWS
 
 _LEAST_STEPS = 100
@@ -50,12 +42,12 @@ def _take_the_last_step(runs: Runs, outcome: Outcome) -> None:
     """In a very long sum, the solver stops once rounding hides its gain. The score still shows the rest of the way."""
     hidden = (outcome.stop == Stop.CERTIFIED) & (2 * outcome.at.error > runs.tol) & outcome.solved_for.all(1)
     if hidden.any():
-        step = np.matvec(outcome.covariance[hidden], outcome.at.score[hidden])
+        step = trees.take(outcome.covariance, hidden).times(outcome.at.score[hidden])
         outcome.point[hidden] += np.where(is_landed(outcome.point[hidden], runs.layout.limits), 0.0, step)
         outcome.at.score[hidden] = 0.0
 
 
-def diagnose(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) -> Findings:
+def diagnose(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) -> Estimates:
     """For an outcome that has been confirmed."""
     findings, certified = as_solved(runs, outcome), outcome.stop == Stop.CERTIFIED
     doubted = certified & ~rules.is_accurate(outcome.at.error, outcome.at.magnitude)

@@ -8,17 +8,18 @@ from collections.abc import Callable
 import numpy as np
 
 from mlejax.base import trees
+from mlejax.base.estimates import Estimates
 from mlejax.solvers.bounds import is_landed
 from mlejax.solvers.common import Outcome, Stop
 from mlejax.status import Ending, Verdict
-from mlejax.verdicts.findings import Findings, Runs, elements_moved_by, evaluate_around, judged
+from mlejax.verdicts.findings import Runs, elements_moved_by, evaluate_around, judged
 
 _BARRIER_SHARE = 0.1
 _STEPS_PER_STAGE = 200
 _SCHEDULES = ((0.0, 0.25, 0.5, 0.75, 1.0), (0.75, 1.0))
 """Powers of the coarse smoothing. A strong barrier can push an edge out of the data's reach, so a weak one is next."""
 
-Diagnose = Callable[[Runs, Outcome, np.ndarray, int], Findings]
+Diagnose = Callable[[Runs, Outcome, np.ndarray, int], Estimates]
 
 
 def is_at_an_edge(runs: Runs, points: np.ndarray) -> np.ndarray:
@@ -28,7 +29,7 @@ def is_at_an_edge(runs: Runs, points: np.ndarray) -> np.ndarray:
     return ~np.isfinite(runs.values(points + 1e-7 * uphill))
 
 
-def judge_edges(runs: Runs, found: Findings, starts: np.ndarray, diagnose: Diagnose) -> Findings:
+def judge_edges(runs: Runs, found: Estimates, starts: np.ndarray, diagnose: Diagnose) -> Estimates:
     """Runs that smoothing does not solve keep the findings that they came with."""
     pending = np.arange(len(starts))
     for powers in _SCHEDULES:
@@ -40,8 +41,8 @@ def judge_edges(runs: Runs, found: Findings, starts: np.ndarray, diagnose: Diagn
 
 
 def _by_smoothing(
-    runs: Runs, found: Findings, starts: np.ndarray, diagnose: Diagnose, powers: tuple[float, ...]
-) -> tuple[np.ndarray, Findings]:
+    runs: Runs, found: Estimates, starts: np.ndarray, diagnose: Diagnose, powers: tuple[float, ...]
+) -> tuple[np.ndarray, Estimates]:
     steps = found.steps.copy()
 
     def smoothed(width: np.ndarray, barrier: np.ndarray) -> Runs:
@@ -51,7 +52,7 @@ def _by_smoothing(
         stage = smoothed(width, barrier)
         outcome = stage.maximise(point, _STEPS_PER_STAGE, floor=0.0)
         steps[:] += outcome.steps
-        return outcome, np.abs(stage.evaluate(outcome.point).information.diagonal(0, 1, 2))
+        return outcome, np.abs(stage.evaluate(outcome.point).information.diagonal())
 
     # Rows lie about 1 / n apart, so only a smoothing well below that tells a kink from a curve.
     coarse = np.clip(1e-3 / np.maximum(runs.lengths, 100), 1e-9, None)
@@ -60,11 +61,11 @@ def _by_smoothing(
     for power in powers:
         outcome, blunt = solve(point, coarse**power, coarse**power)
         point = outcome.point
-    loose = outcome.covariance.diagonal(0, 1, 2)
+    loose = outcome.covariance.diagonal()
     outcome, sharp_kinks = solve(point, fine, coarse)
     # A stiff constraint can hide the growth of a curvature, but not the fall of a variance.
     kinked = (sharp_kinks > 3 * blunt) | (outcome.stop == Stop.CERTIFIED)[:, None] & (
-        outcome.covariance.diagonal(0, 1, 2) < loose / 10
+        outcome.covariance.diagonal() < loose / 10
     )
     outcome, sharp = solve(outcome.point, fine, fine)
     limit = diagnose(smoothed(fine, fine), outcome, starts, _STEPS_PER_STAGE)
@@ -74,19 +75,21 @@ def _by_smoothing(
         for coordinates in (sharp > 3 * sharp_kinks, kinked, sharp_kinks < blunt / 10)
     )
     point, value = limit.point, runs.values(limit.point)
-    agrees = np.abs(value - limit.value) < 1e-3
+    agrees = np.abs(value - limit.objective) < 1e-3
     for width in (fine / 100, fine / 1e4):
         closer = smoothed(width, width).maximise(point, _STEPS_PER_STAGE, floor=0.0).point
         higher = runs.values(closer)
         point, value = np.where((higher >= value)[:, None], closer, point), np.fmax(higher, value)
 
-    solved = agrees & (limit.ending <= Ending.FLAT) & (outcome.stop != Stop.NOT_FINITE) & (value > found.value - 1e-6)
+    solved = (
+        agrees & (limit.ending <= Ending.FLAT) & (outcome.stop != Stop.NOT_FINITE) & (value > found.objective - 1e-6)
+    )
     # Where nothing is pinned, the smoothing has only made a maximum of its own.
     solved &= (on_edge | at_kink).any(1) | flat.any(1) & (limit.ending != Ending.FINITE_SUPREMUM) & ~(
         limit.verdicts == Verdict.UNIDENTIFIED
     ).any(1)
     result = judged(
-        limit._replace(point=point, value=value, error=runs.bounded_values(point)[1], steps=steps),
+        limit._replace(point=point, objective=value, rounding=runs.bounded_values(point)[1], steps=steps),
         outcome.at.magnitude,
         on_limit=limit.on_limit,
         on_edge=on_edge,

@@ -8,6 +8,7 @@ Distances are measured by *stretch*: one unit is a factor of e in a logarithm, a
 from typing import Any, NamedTuple
 
 from mlejax.solvers.common import EPS
+from mlejax.solvers.information import Information
 
 _SIGNIFICANT = 1e-6
 """A bound holds a parameter if the likelihood would fall by this much over the parameter's own scale."""
@@ -17,6 +18,8 @@ _COLLINEAR = 1e7
 """A variance that is this many times the one given all the others ranks with those."""
 _UNCOUPLED = 0.01
 """Parameters whose squared correlation is below this have their troubles apart, and can be held at once."""
+LARGEST_SCALED = 1e6
+"""Scaled to a unit diagonal, a definite matrix has no entry above 1. One that is far above shows no more than this."""
 
 
 class LocalProfile(NamedTuple):
@@ -30,18 +33,12 @@ class LocalProfile(NamedTuple):
     tangents: Any
 
 
-def conditional(covariance: Any, solved_for: Any) -> Any:
-    """The solver's covariance, with zeros for the coordinates that it did not solve for."""
-    xp = covariance.__array_namespace__()
-    return xp.where(solved_for[..., :, None] & solved_for[..., None, :], covariance, 0.0)
-
-
-def profile(score: Any, information: Any, covariance: Any) -> LocalProfile:
-    """`covariance` is `conditional`. What the other coordinates have left to gain is taken out of the slopes."""
+def profile(score: Any, information: Information, covariance: Information) -> LocalProfile:
+    """`covariance` has zeros for the held coordinates. What the others have left to gain is taken out of the slopes."""
     xp = score.__array_namespace__()
-    score, information = (xp.where(xp.isfinite(array), array, 0.0) for array in (score, information))
-    tangents = xp.eye(score.shape[-1]) - covariance @ information
-    return LocalProfile((score[..., :, None] * tangents).sum(-2), (information * tangents).sum(-2), tangents)
+    score, entries = xp.where(xp.isfinite(score), score, 0.0), information.finite().full()
+    tangents = xp.eye(score.shape[-1]) - covariance.full() @ entries
+    return LocalProfile((score[..., :, None] * tangents).sum(-2), (entries * tangents).sum(-2), tangents)
 
 
 def presses_on_its_bound(point: Any, at: LocalProfile, own_curvature: Any, unit: Any) -> Any:
@@ -52,24 +49,21 @@ def presses_on_its_bound(point: Any, at: LocalProfile, own_curvature: Any, unit:
     return (fall > _SIGNIFICANT) | bends & (fall > -_SIGNIFICANT)
 
 
-def looseness(information: Any, free: Any, log_scale: Any) -> tuple[Any, Any]:
+def looseness(information: Information, free: Any, unit: Any) -> tuple[Any, Any]:
     """A measure that is above 1 for a free coordinate that is hardly determined, and which pairs are coupled."""
-    xp, size = information.__array_namespace__(), information.shape[-1]
-    identity, information = xp.eye(size), xp.where(xp.isfinite(information), information, 0.0)
+    xp, size = free.__array_namespace__(), free.shape[-1]
     # Scaled to a unit diagonal, but for the coordinates that have next to no information at all.
-    scale = xp.maximum(xp.sqrt(abs(_diagonal(information))), 1e-12 / log_scale)
-    scaled = information / scale[..., :, None] / scale[..., None, :]
-    scaled = xp.where(free[..., :, None] & free[..., None, :], xp.clip(scaled, -1e6, 1e6), identity)
-    sizes, vectors = xp.linalg.eigh(scaled)
+    scale = xp.maximum(xp.sqrt(abs(information.finite().diagonal())), 1e-12 / unit)
+    sizes, vectors = information.spectrum(scale, free, largest=LARGEST_SCALED)
     inverse = (vectors / xp.maximum(abs(sizes), size * EPS)[..., None, :]) @ vectors.mT
-    inflation = _diagonal(inverse)
+    inflation = xp.linalg.diagonal(inverse)
     coupled = inverse**2 > _UNCOUPLED * inflation[..., :, None] * inflation[..., None, :]
-    return xp.where(free, inflation * (1 / (_LOOSE * scale * log_scale) ** 2 + 1 / _COLLINEAR), 0.0), coupled
+    return xp.where(free, inflation * (1 / (_LOOSE * scale * unit) ** 2 + 1 / _COLLINEAR), 0.0), coupled
 
 
-def loosest(information: Any, free: Any, log_scale: Any) -> Any:
+def loosest(information: Information, free: Any, unit: Any) -> Any:
     """The free coordinate that is least determined, and any others that are loose and not coupled to a looser one."""
-    xp, (measure, coupled) = information.__array_namespace__(), looseness(information, free, log_scale)
+    xp, (measure, coupled) = free.__array_namespace__(), looseness(information, free, unit)
     rank = xp.argsort(xp.argsort(-measure, axis=-1), axis=-1)
     follows = (coupled & (rank[..., None, :] < rank[..., :, None])).any(-1)
     return free & ((rank == 0) | (measure > 1) & ~follows)
@@ -78,7 +72,3 @@ def loosest(information: Any, free: Any, log_scale: Any) -> Any:
 def is_singular(slope: Any, curvature: Any) -> Any:
     """Whether the likelihood is -a log(distance) with a pole close by: a is slope^2 / -curvature."""
     return (-curvature > 1e7 * abs(slope)) & (slope**2 > -1e-3 * curvature)
-
-
-def _diagonal(matrix: Any) -> Any:
-    return matrix.__array_namespace__().linalg.diagonal(matrix)

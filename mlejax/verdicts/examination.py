@@ -8,12 +8,13 @@ its plateau, gives the other parameters the estimates and the errors of the limi
 import numpy as np
 
 from mlejax.base import trees
+from mlejax.base.estimates import Estimates
 from mlejax.solvers.bounds import is_landed
 from mlejax.solvers.common import ACCURATE, Outcome, Stop
 from mlejax.status import Ending
 from mlejax.verdicts import evidence, rules
 from mlejax.verdicts.courses import INSIDE, Examination, Marks, judge_next
-from mlejax.verdicts.findings import Findings, Runs, as_solved, elements_moved_by, judged, on_their_limits
+from mlejax.verdicts.findings import Runs, as_solved, elements_moved_by, judged, on_their_limits
 from mlejax.verdicts.log_scale import LogScale
 from mlejax.verdicts.polishing import polish
 from mlejax.verdicts.rules import Course
@@ -26,11 +27,11 @@ _RESOLVED = 0.1
 """The least difference that counts may be this share of the fall of a profile over one unit."""
 
 
-def examine(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) -> Findings:
+def examine(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) -> Estimates:
     count, size = starts.shape
     shape = (count, runs.layout.schema.elements)
     marks = Marks._make([*np.zeros((6, *shape), bool), np.zeros(shape)])
-    curvature = np.abs(runs.evaluate(starts).information.diagonal(0, 1, 2))
+    curvature = np.abs(runs.evaluate(starts).information.diagonal())
     course, heading = np.zeros((2, count, size), int)
     state = Examination(
         outcome,
@@ -58,9 +59,9 @@ def examine(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) ->
 def slack_bounds(runs: Runs, outcome: Outcome, starts: np.ndarray) -> np.ndarray:
     """The coordinates that are on a bound and do not press on it."""
     layout, at = runs.layout, outcome.at
-    seen = evidence.profile(at.score, at.information, evidence.conditional(outcome.covariance, outcome.solved_for))
+    seen = evidence.profile(at.score, at.information, outcome.conditional)
     unit = np.where(layout.limits == 2, 1.0, np.exp(layout.off_bounds(starts, starts, 0.0)))
-    presses = evidence.presses_on_its_bound(outcome.point, seen, at.information.diagonal(0, 1, 2), unit)
+    presses = evidence.presses_on_its_bound(outcome.point, seen, at.information.diagonal(), unit)
     return is_landed(outcome.point, layout.limits) & ~presses
 
 
@@ -76,7 +77,7 @@ def _advance(runs: Runs, state: Examination, max_steps: int) -> np.ndarray:
     over |= state.releases > _MOST_RELEASES
     irregular = ~over & (solved.stop != Stop.CERTIFIED) & free.any(1)
     # Far out on a plateau, rounding can make a score exactly 0. The others may be as loose and yet follow a held one.
-    hold = free & (solved.covariance.diagonal(0, 1, 2) > (_ADRIFT * unit) ** 2)
+    hold = free & (solved.covariance.diagonal() > (_ADRIFT * unit) ** 2)
     hold &= (~over & ~(state.course == Course.PENDING).any(1))[:, None] & ~layout.coordinates_behind(
         state.marks.to_bound | state.marks.to_infinity
     )
@@ -101,7 +102,7 @@ def _advance(runs: Runs, state: Examination, max_steps: int) -> np.ndarray:
     return np.asarray(~changed & ~walking)
 
 
-def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
+def _conclude(runs: Runs, state: Examination, max_steps: int) -> Estimates:
     solved, marks = state.solved, state.marks
     exploded, walled = state.explodes.any(1), (state.course == Course.WALL).any(1)
     free = ~state.held & ~is_landed(solved.point, runs.layout.limits)
@@ -158,7 +159,7 @@ def _conclude(runs: Runs, state: Examination, max_steps: int) -> Findings:
 
 
 def _variances(solved: Outcome, log_scale: LogScale) -> np.ndarray:
-    return np.asarray(solved.solved_for * solved.covariance.diagonal(0, 1, 2) / log_scale.unit(solved.point) ** 2)
+    return np.asarray(solved.solved_for * solved.covariance.diagonal() / log_scale.unit(solved.point) ** 2)
 
 
 def _is_resolved(runs: Runs, solved: Outcome, log_scale: LogScale) -> np.ndarray:

@@ -1,15 +1,17 @@
-"""What a diagnosis is given, and what it returns."""
+"""What a diagnosis may ask of the engine, and how its evidence becomes a run's `Estimates`."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
+import jax
 import numpy as np
 
+from mlejax.base.estimates import Estimates
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.transforms import ON_BOUND
 from mlejax.solvers.bounds import is_landed
 from mlejax.solvers.common import Evaluation, Outcome, Stop
 from mlejax.status import Ending, Verdict
-from mlejax.verdicts import evidence, rules
+from mlejax.verdicts import rules
 
 
 class Runs(Protocol):
@@ -38,43 +40,20 @@ class Runs(Protocol):
     ) -> Outcome: ...
 
 
-class Findings(NamedTuple):
-    """The judgement of each run. `point` is in free coordinates, and the rest on the natural scale."""
-
-    point: np.ndarray
-    value: np.ndarray
-    error: np.ndarray
-    """A bound on the rounding error of `value`."""
-    covariance: np.ndarray
-    """The inverse information, given whatever is at a bound, at a limit or flat."""
-    steps: np.ndarray
-    ending: np.ndarray
-    verdicts: np.ndarray
-    unknown: np.ndarray
-    """Whether the standard error is withheld."""
-    on_limit: np.ndarray
-    """Whether the element is on the edge of its constraint, as opposed to that of the support."""
-    ridge: np.ndarray
-    """A direction in which the likelihood is flat, or zeros."""
-    undefined: np.ndarray
-    """Whether a point on the way had a finite value but not finite derivatives."""
-
-
-def as_solved(runs: Runs, outcome: Outcome) -> Findings:
+def as_solved(runs: Runs, outcome: Outcome) -> Estimates:
     """What can be said from the solver's own account."""
     endings = np.zeros(len(Stop), np.int8)
     endings[[Stop.HALTED, Stop.OUT_OF_STEPS, Stop.NOT_FINITE]] = Ending.STALLED, Ending.OUT_OF_STEPS, Ending.INVALID
     endings[Stop.ABANDONED] = Ending.ABANDONED
-    shape, covariance = (len(outcome.value), runs.layout.schema.elements), outcome.covariance
-    if covariance.shape[1] == runs.layout.size:
-        if not outcome.solved_for.all():
-            covariance = evidence.conditional(covariance, outcome.solved_for)
+    shape = (len(outcome.value), runs.layout.schema.elements)
+    covariance = (outcome.covariance if outcome.solved_for.all() else outcome.conditional).full()
+    if outcome.solved_for.shape[1] == runs.layout.size:
         covariance = runs.layout.covariance(outcome.point, runs.spec, covariance)
-    return Findings(
+    return Estimates(
         point=outcome.point.copy(),
-        value=outcome.value.copy(),
-        error=outcome.at.error.copy(),
-        covariance=covariance,
+        objective=outcome.value.copy(),
+        rounding=outcome.at.error.copy(),
+        cov=covariance,
         steps=outcome.steps.copy(),
         ending=endings[outcome.stop],
         verdicts=np.full(shape, Verdict.INTERIOR, np.int8),
@@ -86,13 +65,13 @@ def as_solved(runs: Runs, outcome: Outcome) -> Findings:
 
 
 def judged(
-    found: Findings, magnitude: np.ndarray, stationary: Any = True, walled: Any = False, **marks: Any
-) -> Findings:
+    found: Estimates, magnitude: np.ndarray, stationary: Any = True, walled: Any = False, **marks: Any
+) -> Estimates:
     """The findings with the verdicts of the rules. `marks` are the fields of `Evidence` that hold for any element."""
     none, each = np.zeros(found.verdicts.shape, bool), np.ones(len(magnitude), bool)
     by_element = dict.fromkeys(rules.Evidence._fields[:-4], none) | marks
     seen = rules.Evidence(
-        **by_element, stationary=each & stationary, walled=each & walled, error=found.error, magnitude=magnitude
+        **by_element, stationary=each & stationary, walled=each & walled, error=found.rounding, magnitude=magnitude
     )
     ending, verdicts = rules.ending(seen), rules.verdicts(seen)
     result = found._replace(
@@ -102,12 +81,12 @@ def judged(
     return result
 
 
-def is_open(findings: Findings) -> np.ndarray:
+def is_open(findings: Estimates) -> np.ndarray:
     """Whether a run has stopped without a verdict."""
     return (findings.ending == Ending.STALLED) | (findings.ending == Ending.OUT_OF_STEPS)
 
 
-def withdraw(findings: Findings, runs: np.ndarray) -> None:
+def withdraw(findings: Estimates, runs: np.ndarray) -> None:
     """Take back the verdicts and the errors of some runs."""
     findings.verdicts[runs], findings.unknown[runs], findings.on_limit[runs] = Verdict.INTERIOR, True, False
 
@@ -116,7 +95,7 @@ def evaluate_around(runs: Runs, trials: np.ndarray) -> Evaluation:
     """The objective at points of shape [runs, trials, coordinates]."""
     count, each, size = trials.shape
     flat = runs[np.repeat(np.arange(count), each)].evaluate(trials.reshape(-1, size))
-    return Evaluation(*(field.reshape(count, each, *field.shape[1:]) for field in flat))
+    return jax.tree.map(lambda field: field.reshape(count, each, *field.shape[1:]), flat)
 
 
 def values_around(runs: Runs, trials: np.ndarray) -> np.ndarray:
@@ -124,16 +103,10 @@ def values_around(runs: Runs, trials: np.ndarray) -> np.ndarray:
     return runs[np.repeat(np.arange(count), each)].values(trials.reshape(-1, size)).reshape(count, each)
 
 
-def jacobian(runs: Runs, points: np.ndarray) -> np.ndarray:
-    """The derivative of each element with respect to each coordinate."""
-    size = points.shape[1]
-    return runs.layout.push(points, runs.spec, np.broadcast_to(np.eye(size), (len(points), size, size)))
-
-
 def elements_moved_by(runs: Runs, points: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
     """Which elements depend on any of the marked coordinates."""
     # The pattern is read at an ordinary point, since at an extreme one the derivatives underflow.
-    pattern = jacobian(runs, np.full_like(points, 0.1)) != 0
+    pattern = runs.layout.jacobian(np.full_like(points, 0.1), runs.spec) != 0
     return np.asarray((pattern & coordinates[:, None, :]).any(2))
 
 

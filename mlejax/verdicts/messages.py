@@ -1,10 +1,10 @@
 """Say in words what happened to a fit, and what to try."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from mlejax.base.estimates import Estimates
 from mlejax.base.wording import counted, listing
 from mlejax.status import Ending, Verdict
 
@@ -58,19 +58,8 @@ _SEPARATION = "Separated classes or an empty cell do this. Drop or merge the ter
 _PROMISED = 1e-6
 
 
-class Account(NamedTuple):
-    """One fit. `starts` is 0 where it was not recorded, and `rounding` is a bound on the error of `loglik`."""
-
-    ending: Ending
-    steps: int
-    starts: int
-    rounding: float
-    separated: bool
-    verdicts: np.ndarray
-    ridge: np.ndarray
-
-
-def describe(fit: Account, names: Sequence[str], lasso: bool) -> str:
+def describe(fit: Estimates, names: Sequence[str], lasso: bool) -> str:
+    """For the entries of one dataset. Its `starts` is 0 where that was not recorded."""
     ending, verdicts, steps = fit.ending, fit.verdicts, counted(fit.steps, "step")
     best = f"the best of {counted(fit.starts, 'start')}" if fit.starts else "the best run"
     among = f", as {best}" if fit.starts > 1 else ""

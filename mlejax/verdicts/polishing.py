@@ -5,9 +5,9 @@ import numpy as np
 from mlejax.base import trees
 from mlejax.solvers.bounds import is_landed
 from mlejax.solvers.common import Outcome, Stop, resolution, tolerance
-from mlejax.verdicts import evidence
+from mlejax.solvers.information import Dense
 from mlejax.verdicts.curvature import Curvature, analyse, bends_the_score
-from mlejax.verdicts.findings import Runs, jacobian
+from mlejax.verdicts.findings import Runs
 from mlejax.verdicts.log_scale import LogScale
 from mlejax.verdicts.walks import on_profile, step_along
 
@@ -51,11 +51,10 @@ def _release(runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, lo
         fall -= on_profile(there, log_scale, direction)[0].slope
     right = (np.abs(fall / (2 * length * curvature) - 1) < _RIGHT_CURVATURE) & (np.abs(at.slope) < 1e-3 * curvature)
     right &= at.slope**2 / curvature < 4 * tolerance(runs.tol, solved.at.error)
-    right &= (solved.at.information.diagonal(0, 1, 2) * axis * log_scale.unit(solved.point) ** 2).sum(
+    right &= (solved.at.information.diagonal() * axis * log_scale.unit(solved.point) ** 2).sum(
         1
     ) < _MOST_CANCELLED * curvature
-    along = at.tangent[:, :, None] * at.tangent[:, None, :] / curvature[:, None, None]
-    solved.covariance[right] = (evidence.conditional(solved.covariance, solved.solved_for) + along)[right]
+    trees.put(solved.covariance, right, trees.take(solved.conditional.updated(at.tangent, curvature), right))
     solved.solved_for[right] |= weak[right]
     return np.asarray(right)
 
@@ -79,12 +78,12 @@ def _climb_all(runs: Runs, solved: Outcome, free: np.ndarray, max_steps: int) ->
         tol = tolerance(runs.tol, at.error) + resolution((point * inside).T, shape.scale.T**2)
         done = (shape.gain_left <= 2 * tol) & ~shape.convex.any(1)
         # A direction without curvature is flat only if its parts cancel. Beside a kink there is none, yet it falls.
-        done &= (~inside | (at.score**2 < 1e3 * tol[:, None] * np.abs(at.information.diagonal(0, 1, 2)))).all(1)
+        done &= (~inside | (at.score**2 < 1e3 * tol[:, None] * np.abs(at.information.diagonal()))).all(1)
         run, direction = np.nonzero(done[:, None] & ~shape.flat & shape.basis.any(1))
         if run.size:
             tested = shape.basis[run, :, direction], shape.curvature[run, direction], shape.slope[run, direction]
             done[run[~bends_the_score(some[run], point[run], *tested, _RIGHT_CURVATURE, _REACH)]] = False
-        solved.covariance[going], solved.solved_for[going] = shape.root @ shape.root.mT, inside
+        trees.put((solved.covariance, solved.solved_for), going, (Dense(shape.root @ shape.root.mT), inside))
         solved.stop[going[done]] = Stop.CERTIFIED
         flats[going[done]] = _flat_parts(some, point, shape)[done]
         if not (narrow := ~done & shape.refined).any():
@@ -110,11 +109,8 @@ def _climb_the_profile(
             break
         some, here, axis = runs[going], trees.take(solved, going), 1 * weak[going]
         # One step past the tolerance, since the profile's curvature is far more sensitive than its value.
-        last = (
-            evidence.conditional(here.covariance, here.solved_for)
-            @ np.where(here.solved_for, here.at.score, 0.0)[:, :, None]
-        )
-        point = here.point + np.where(is_landed(here.point, runs.layout.limits), 0.0, last[:, :, 0])
+        last = here.conditional.times(np.where(here.solved_for, here.at.score, 0.0))
+        point = here.point + np.where(is_landed(here.point, runs.layout.limits), 0.0, last)
         here = here._replace(point=point, at=some.evaluate(point)._replace(error=here.at.error))
         trees.put(solved, going, here)
         scale = trees.take(log_scale, going)
@@ -137,7 +133,7 @@ def _climb_the_profile(
 
 def _flat_parts(runs: Runs, points: np.ndarray, shape: Curvature) -> np.ndarray:
     """The first flat direction on the natural scale, with something small for what takes part in another."""
-    slopes = jacobian(runs, points)
+    slopes = runs.layout.jacobian(points, runs.spec)
     unit = np.linalg.norm(slopes / shape.scale[:, None, :], axis=2)
     length = np.linalg.norm(shape.basis * shape.scale[:, :, None], axis=1, keepdims=True)
     parts = np.nan_to_num(slopes @ (shape.basis / length) / unit[:, :, None]) * shape.flat[:, None, :]

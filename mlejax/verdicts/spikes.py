@@ -26,7 +26,7 @@ _STEPS = 200
 def explosions(runs: Runs, solved: Outcome, log_scale: LogScale) -> np.ndarray:
     """The coordinates in which the likelihood was still growing when the digits or the range of a float ran out."""
     at, inside = solved.at, ~is_landed(solved.point, runs.layout.limits)
-    slope, curvature = log_scale.derivatives(solved.point, at.score, at.information.diagonal(0, 1, 2))
+    slope, curvature = log_scale.derivatives(solved.point, at.score, at.information.diagonal())
     position = log_scale.position(solved.point)
     start = log_scale.position(log_scale.start)
     # A parameter that has changed its sign has been growing only since then.
@@ -88,7 +88,7 @@ def step_back(runs: Runs, solved: Outcome, held: np.ndarray, starts: np.ndarray)
     if (spent := ~rules.is_accurate(solved.at.error, solved.at.magnitude)).any():
         point[spent] = runs[spent].loosened(_ROUGHLY).climb(starts[spent], _STEPS, max_error=ACCURATE).point
     rest = runs.climb(point, _STEPS, free=~held, max_error=ACCURATE)
-    pinned = rest.covariance.diagonal(0, 1, 2) < 1e-16 * np.where(runs.layout.logarithmic, 1.0, rest.point**2 + 1e-30)
+    pinned = rest.covariance.diagonal() < 1e-16 * np.where(runs.layout.logarithmic, 1.0, rest.point**2 + 1e-30)
     if (again := (rest.stop != Stop.CERTIFIED) & pinned.any(1)).any():
         trees.put(
             rest, again, runs[again].climb(point[again], _STEPS, free=~(held | pinned)[again], max_error=ACCURATE)

@@ -76,9 +76,7 @@ class Walk(NamedTuple):
 
 def on_profile(solved: Outcome, log_scale: LogScale, direction: np.ndarray) -> tuple[ProfilePoint, np.ndarray]:
     """Also gives the curvature along `direction`, which is 1 or -1 for the coordinates that are walked."""
-    at = evidence.profile(
-        solved.at.score, solved.at.information, evidence.conditional(solved.covariance, solved.solved_for)
-    )
+    at = evidence.profile(solved.at.score, solved.at.information, solved.conditional)
     slopes, curvatures = log_scale.derivatives(solved.point, at.slope, at.curvature)
     tangent = (at.tangents @ (direction * log_scale.unit(solved.point))[:, :, None])[:, :, 0]
     return ProfilePoint(solved, slopes, (slopes * direction).sum(1), tangent), (curvatures * np.abs(direction)).sum(1)
@@ -87,7 +85,7 @@ def on_profile(solved: Outcome, log_scale: LogScale, direction: np.ndarray) -> t
 def motion(runs: Runs, at: ProfilePoint) -> tuple[np.ndarray, np.ndarray]:
     """How far each element moves in a unit of the walk, and its standard error given what is held."""
     layout, solved = runs.layout, at.solved
-    covariance = layout.covariance(solved.point, runs.spec, evidence.conditional(solved.covariance, solved.solved_for))
+    covariance = layout.covariance(solved.point, runs.spec, solved.conditional.full())
     return layout.push(solved.point, runs.spec, at.tangent[:, :, None])[:, :, 0], np.sqrt(covariance.diagonal(0, 1, 2))
 
 
@@ -163,7 +161,7 @@ def walk(
         level = rules.level(runs.tol, error + top.solved.at.error) + unclaimed[going]
         allowed = np.maximum(rules.MOST_ERROR_AT_A_LIMIT, 2 * base.at.error[going])
         lost = (solved.stop == Stop.NOT_FINITE) | (
-            (along != 0) & ~np.isfinite(solved.at.score + solved.at.information.diagonal(0, 1, 2))
+            (along != 0) & ~np.isfinite(solved.at.score + solved.at.information.diagonal())
         ).any(1)
         lost |= ~(error <= allowed + np.maximum(1e-12 * gain, -1e-4 * gain)) | (room <= 0)
         # What a limit pins ever more tightly is beyond the solver at last. A little short of there is near enough.

@@ -14,6 +14,7 @@ from mlejax.inference.covariance.expected import expected_information
 from mlejax.inference.covariance.sandwich import score_variances
 from mlejax.inference.fitted import Fitted, Subset, square_root
 from mlejax.objective.mapping import RowFunction, map_rows
+from mlejax.solvers.information import Dense
 
 _SINGULAR = 1e-12
 _NEGLIGIBLE = 1e-4
@@ -23,19 +24,16 @@ _NOT_FINITE = "The score of some row is not finite at the estimates. Run model.c
 
 def ready_for(problem: Problem, kind: Any) -> Problem:
     """The problem with any cluster labels attached. It raises if the covariance does not apply to it."""
-    name, formula = name_of(kind), problem.definition.formula
+    name, model = name_of(kind), problem.kind
     if problem.sampled and name not in (*ROBUST, None):
         raise ValueError(f'With sampling_weights=, cov={name!r} would be wrong. Use "sandwich", ml.cluster or ml.hac.')
     if problem.restrictions.penalty and name not in ("observed", None):
         raise ValueError(f"The {name} covariance does not allow for a penalty. Leave cov= out, or use bootstrap().")
-    if name in ("opg", *ROBUST) and formula.joint and problem.parts[0].traced.terms is None:
-        raise ValueError(
-            f"The {name} covariance needs the score of each observation, but this model's log-likelihood is a single "
-            "number. Return the vector of its terms instead of their sum."
-        )
-    if name in ("cluster", "hac") and problem.definition.mixed is not None:
-        raise ValueError('In a mixed model the groups are the independent units, so "sandwich" is clustered by them.')
-    if name == "expected" and formula.fisher is None and formula.sample is None:
+    if name in ("opg", *ROBUST):
+        model.require("scores", problem.parts[0], f"The {name} covariance")
+    if name == "hac":
+        model.require("dependence")
+    if name == "expected" and model.fisher is None and model.sample is None:
         raise ValueError('cov="expected" needs a model with sample= or fisher=.')
     if isinstance(kind, Hac) and problem.parts[0].datasets.has_counts:
         raise ValueError("ml.hac needs rows in the order of time, and rows with counts from weights= have none.")
@@ -43,8 +41,7 @@ def ready_for(problem: Problem, kind: Any) -> Problem:
 
 
 def clustered(problem: Problem, kind: Cluster) -> Problem:
-    if problem.definition.mixed is not None:
-        raise ValueError("In a mixed model the groups are the independent units, and the default clusters.")
+    problem.kind.require("dependence")
     parts = [
         part._replace(datasets=with_clusters(part.datasets, kind.labels, problem.index, part.traced.terms))
         for part in problem.parts
@@ -105,13 +102,11 @@ def _cancels(subset: Subset, variances: np.ndarray) -> np.ndarray:
 
 def invert_where_live(matrices: np.ndarray, live: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The inverses within the `live` rows and columns, and which are NaN because they are not positive definite."""
-    finite, both = np.isfinite(matrices).all((1, 2)), live[:, :, None] & live[:, None, :]
-    filled = np.where(both & finite[:, None, None], matrices, np.eye(live.shape[1]))
-    units = np.sqrt(np.maximum(np.abs(filled.diagonal(0, 1, 2)), 1e-300))
-    outer = units[:, :, None] * units[:, None, :]
-    eigenvalues, vectors = np.linalg.eigh(filled / outer)
+    finite = np.isfinite(matrices).all((1, 2))
+    units = np.where(live & finite[:, None], np.sqrt(np.maximum(np.abs(matrices.diagonal(0, 1, 2)), 1e-300)), 1.0)
+    eigenvalues, vectors = Dense(matrices).spectrum(units, live & finite[:, None])
     singular = np.asarray(~(eigenvalues > _SINGULAR).all(1))
-    inverses = np.where(both, vectors / eigenvalues[:, None, :] @ vectors.mT / outer, 0.0)
+    inverses = Dense(vectors / eigenvalues[:, None, :] @ vectors.mT).scaled(units).masked(live).full()
     return np.where((singular | ~finite)[:, None, None], np.nan, inverses), singular
 
 
@@ -129,9 +124,8 @@ def _has_a_measurement(subset: Subset) -> np.ndarray:
         return density.mode.second_order(term, values)[3].any()
 
     task = RowFunction(("curved", density), is_curved, reads, captured, subset.layout.schema.elements**2)
-    filled = np.flatnonzero(subset.part.datasets.lengths[subset.dataset])
-    first_rows = subset.part.datasets.rows(subset.part.datasets.offsets[subset.dataset[filled]])
-    datasets = subset.part.datasets.rebuilt(subset.dataset[filled], first_rows, np.ones(len(filled), int))
+    members = subset.dataset[filled := np.flatnonzero((datasets := subset.part.datasets).lengths[subset.dataset])]
+    datasets = datasets.rebuilt(members, datasets.rows(datasets.offsets[members]), np.ones(len(filled), int))
     for rows in map_rows(task, datasets, np.arange(len(filled)), subset.values[filled]) if filled.size else ():
         measured[filled[rows.owner]] = rows.results
     return measured

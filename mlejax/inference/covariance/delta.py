@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mlejax.base import limits
-from mlejax.fitting.record import Estimates
+from mlejax.base.estimates import Estimates
 from mlejax.inference.fitted import Fitted
 from mlejax.objective.quantities import Quantity
 from mlejax.parameters.schema import Leaf, Schema
+from mlejax.solvers.information import Dense
 from mlejax.status import Verdict
 from mlejax.verdicts.curvature import analyse
 
@@ -69,6 +70,5 @@ def with_labels(quantity: Quantity, at: np.ndarray) -> Schema:
 
 def propagate(slopes: np.ndarray, cov: np.ndarray, diagonal: bool = False) -> np.ndarray:
     """G V G', or its diagonal. Entries of V that G does not touch may be void."""
-    touched = np.asarray(slopes.any(1))
-    carried = slopes @ np.where(touched[:, :, None] & touched[:, None, :], cov, 0.0)
+    carried = slopes @ Dense(cov).masked(slopes.any(1)).full()
     return np.maximum((carried * slopes).sum(2), 0.0) if diagonal else carried @ slopes.mT

@@ -1,13 +1,10 @@
 """The expected information: exact where the model gives it, and otherwise the mean observed one of simulated data."""
 
-import jax
 import numpy as np
 
-from mlejax.engine.runs import Engine
 from mlejax.inference.fitted import Subset
 from mlejax.inference.replicates import replicates
 from mlejax.inference.simulation import Simulation
-from mlejax.objective.approximations import approximate_information
 
 _ROUNDS = [16, 64, 256, 1024, 4096, 16384]
 _RELATIVE_ERROR = 0.005
@@ -15,14 +12,10 @@ _RELATIVE_ERROR = 0.005
 
 def expected_information(subset: Subset, values: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """At the natural `values`, along the columns of `directions`."""
-    if subset.formula.fisher is None:
+    if subset.part.fisher is None:
         return _by_simulation(subset, values, directions)
-    problem, part = subset.problem.on_natural_scale(), subset.part
-    objective, captured = approximate_information(
-        "scoring", subset.formula, part.traced, problem.starts.layout, part.datasets, None, part.fisher
-    )
-    job = problem.job(part, subset.threads)._replace(objective=objective, captured=jax.device_put(captured))
-    return along(Engine(job, subset.dataset, subset.options.tol).evaluate(values).information, directions)
+    engine = subset.likelihood(natural=True, approximation="scoring", rewrite=False).approximate()
+    return engine.evaluate(values).information.along(directions)
 
 
 def _by_simulation(subset: Subset, values: np.ndarray, directions: np.ndarray) -> np.ndarray:
@@ -34,10 +27,9 @@ def _by_simulation(subset: Subset, values: np.ndarray, directions: np.ndarray) -
         for owner, number in replicates(subset[pending], range(done, wanted)):
             each, owner = subset[pending[owner]], pending[owner]
             problem = each.problem_on(*simulation.draw(each, values[owner], number, subset.options.seed), each.point)
-            problem = problem.on_natural_scale()
-            job = problem.job(problem.parts[0], subset.threads, rewrite=subset.options.rewrite)
-            at = Engine(job, np.arange(len(owner)), subset.options.tol).evaluate(values[owner])
-            information = along(at.information, directions[owner])
+            information = (
+                each.likelihood(problem, natural=True).evaluate(values[owner]).information.along(directions[owner])
+            )
             np.add.at(total, owner, information)
             np.add.at(squares, owner, information.diagonal(0, 1, 2) ** 2)
         draws[pending] = wanted
@@ -46,8 +38,3 @@ def _by_simulation(subset: Subset, values: np.ndarray, directions: np.ndarray) -
         if not (pending := pending[(errors > _RELATIVE_ERROR * np.abs(means)).any(1)]).size:
             break
     return total / draws[:, None, None]
-
-
-def along(information: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    moving = np.asarray(directions.any(2))
-    return directions.mT @ np.where(moving[:, :, None] & moving[:, None, :], information, 0.0) @ directions

@@ -11,7 +11,7 @@ import numpy as np
 
 from mlejax.base.robust import Cluster, Hac
 from mlejax.data.datasets import Datasets
-from mlejax.inference.covariance.scores import Piece, scores_along
+from mlejax.inference.covariance.scores import RowScores, scores_along
 from mlejax.inference.fitted import Subset
 
 
@@ -46,7 +46,7 @@ def _variances(subset: Subset, root: np.ndarray, kind: Any, guarded: bool) -> tu
     return variances, notes
 
 
-def _weighted(pieces: Iterator[Piece], datasets: Datasets, dataset: int, independent: bool) -> Iterator[Piece]:
+def _weighted(pieces: Iterator[RowScores], datasets: Datasets, dataset: int, independent: bool) -> Iterator[RowScores]:
     """A row with a count of w is w independent rows, and adds w s s'. With a sampling weight it adds w^2 s s'."""
     if datasets.weights is None:
         return pieces
@@ -70,7 +70,7 @@ def cluster_codes(datasets: Datasets, dataset: int) -> np.ndarray:
     return codes
 
 
-def _by_clusters(pieces: Iterator[Piece], codes: np.ndarray, size: int) -> np.ndarray:
+def _by_clusters(pieces: Iterator[RowScores], codes: np.ndarray, size: int) -> np.ndarray:
     count = codes.max() + 1
     totals = np.zeros((count, size))
     for piece in pieces:
@@ -80,7 +80,7 @@ def _by_clusters(pieces: Iterator[Piece], codes: np.ndarray, size: int) -> np.nd
     return count / (count - 1) * totals.T @ totals
 
 
-def _newey_west(pieces: Iterator[Piece], lags: int, rows: int, size: int) -> np.ndarray:
+def _newey_west(pieces: Iterator[RowScores], lags: int, rows: int, size: int) -> np.ndarray:
     """Bartlett's weights are what comes of squaring the sums over every window of `lags + 1` rows."""
     if lags >= rows:
         raise Unavailable(f"ml.hac has {lags:,} lags, but there are only {rows:,} rows.")

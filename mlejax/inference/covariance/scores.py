@@ -10,36 +10,31 @@ import numpy as np
 
 from mlejax.compiler.differentiation import FORWARD
 from mlejax.inference.fitted import Subset
-from mlejax.objective.mapping import RowFunction, map_rows
+from mlejax.objective.mapping import RowFunction, map_at, map_rows
 
 
-class Piece(NamedTuple):
-    """Consecutive rows of one dataset, or terms of a joint model."""
+class RowScores(NamedTuple):
+    """Consecutive rows of one dataset, or all its terms."""
 
     owner: int
     places: slice
     scores: np.ndarray
 
 
-def log_densities(subset: Subset, values: np.ndarray) -> np.ndarray:
-    """For every row of every member, end to end. For a joint model, a row of terms for each member."""
-    density, reads, captured, _ = subset.part.traced
-
-    def of_row(values: jax.Array, captured: Any, _: jax.Array, *row: Any) -> jax.Array:
-        return density.corrected_terms(*subset.layout.schema.split(values), *row, *captured)[0]
-
-    task = RowFunction(("log-density", density), of_row, reads, captured, density.cost.widest)
-    return np.concatenate([rows.results for rows in map_rows(task, subset.part.datasets, subset.dataset, values)])
+def log_densities(subset: Subset) -> np.ndarray:
+    """For every row of every member, end to end. Where a dataset is seen whole, a row of terms for each member."""
+    (_, datasets, traced, *_), params = subset.part, subset.layout.schema.split(subset.values)
+    return map_at("log-density", traced.density.corrected_terms, traced, datasets, subset.dataset, params)[0]
 
 
 def scores_along(
     subset: Subset, directions: np.ndarray, guarded: bool = False
-) -> Iterator[tuple[int, Iterator[Piece]]]:
+) -> Iterator[tuple[int, Iterator[RowScores]]]:
     """For each member, its rows' scores along the columns of `directions`, which are on the natural scale."""
     return itertools.groupby(_pieces(subset, directions, guarded), lambda piece: piece.owner)
 
 
-def _pieces(subset: Subset, directions: np.ndarray, guarded: bool) -> Iterator[Piece]:
+def _pieces(subset: Subset, directions: np.ndarray, guarded: bool) -> Iterator[RowScores]:
     datasets, (density, reads, captured, terms) = subset.part.summed
     graph, mode = (density.guarded_terms, FORWARD) if guarded else (density.corrected_terms, density.mode)
     size = directions.shape[2]
@@ -56,4 +51,4 @@ def _pieces(subset: Subset, directions: np.ndarray, guarded: bool) -> Iterator[P
     for owner, place, scores in map_rows(task, datasets, subset.dataset, (subset.values, directions)):
         for begin, end in itertools.pairwise([*np.flatnonzero(np.diff(owner, prepend=-1)).tolist(), len(owner)]):
             places = slice(0, terms) if terms is not None else slice(place[begin], place[end - 1] + 1)
-            yield Piece(int(owner[begin]), places, scores[begin:end].reshape(-1, size))
+            yield RowScores(int(owner[begin]), places, scores[begin:end].reshape(-1, size))

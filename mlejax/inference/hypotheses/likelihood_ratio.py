@@ -12,14 +12,14 @@ from mlejax.inference.hypotheses.pvalues import (
     BY_BOOTSTRAP,
     LEVEL,
     UNCONFIRMED,
-    Outcomes,
+    Pvalues,
     differences,
     require_regular,
     tail,
 )
 from mlejax.inference.replicates import replicates
 from mlejax.inference.resampling.bootstrap import check_count, refit_options
-from mlejax.inference.simulation import Simulation, with_columns
+from mlejax.inference.simulation import Simulation, with_draws
 from mlejax.status import Verdict
 
 _MIXTURE = "The null is on a bound, so the distribution is an equal mixture of chi-squares with df and df - 1."
@@ -42,14 +42,14 @@ def likelihood_ratio(
     bootstrap: int | None,
     seed: int,
     nested: bool,
-) -> Outcomes:
+) -> Pvalues:
     (restricted, full), (null, alternative) = records, fitted
     for record in records:
         require_regular(record, "the likelihood-ratio test", inequalities_too=bootstrap is None)
     reasons = differences(restricted, full, other_responses)
     gain = full.estimates.loglik - restricted.estimates.loglik
     df = (alternative or full).estimates.nparams - (null or restricted).estimates.nparams
-    result = Outcomes.by_chi_square(np.where(gain > LEVEL / 100, 2 * gain, 0.0), df)
+    result = Pvalues.by_chi_square(np.where(gain > LEVEL / 100, 2 * gain, 0.0), df)
     if "inequalities" not in (full.recipe.constraints, restricted.recipe.constraints):
         reasons.append((df <= 0, "The full model has no more parameters than the restricted one, which comes first."))
     # A supremum at a bound or at infinity is extrapolated, and so is less exact.
@@ -78,7 +78,7 @@ def likelihood_ratio(
 
 
 def _kind_of_null(
-    records: tuple[Record, Record], fitted: tuple[Fitted | None, Fitted | None], df: np.ndarray, result: Outcomes
+    records: tuple[Record, Record], fitted: tuple[Fitted | None, Fitted | None], df: np.ndarray, result: Pvalues
 ) -> tuple[np.ndarray, str]:
     """The kinds, and the reason for any doubt. It marks those datasets as `doubted` in the result."""
     (restricted, full), (null, alternative), wanted = records, fitted, ~result.refused
@@ -107,7 +107,7 @@ def _differ_in_flats(*records: Record) -> np.ndarray:
     return differ
 
 
-def _by_bootstrap(result: Outcomes, restricted: Fitted, full: Fitted, count: int, seed: int) -> None:
+def _by_bootstrap(result: Pvalues, restricted: Fitted, full: Fitted, count: int, seed: int) -> None:
     """Both models are refitted to responses drawn from the restricted one."""
     check_count(count, seed)
     beyond, usable = np.zeros(len(full), int), np.zeros(len(full), int)
@@ -133,6 +133,6 @@ def _by_bootstrap(result: Outcomes, restricted: Fitted, full: Fitted, count: int
 
 
 def _refitted(subset: Subset, columns: dict[str, np.ndarray], starts: np.ndarray, restarts: int | None) -> np.ndarray:
-    problem = subset.problem_on(*with_columns(subset, columns), starts, redrawn=True)
-    estimates = fit_problem(problem, replace(refit_options(subset), restarts=restarts), many=True).record.estimates
+    problem = subset.problem_on(*with_draws(subset, columns), starts, redrawn=True)
+    estimates = fit_problem(problem, replace(refit_options(subset), restarts=restarts), many=True).estimates
     return np.where(estimates.reached, estimates.loglik, np.nan)

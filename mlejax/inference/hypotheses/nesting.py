@@ -7,18 +7,14 @@ nested the fit is perfect, and its information tells whether the null is inside 
 
 import enum
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mlejax.base import trees
 from mlejax.base.options import Options
-from mlejax.compiler.density import Density
-from mlejax.compiler.graph import trace, variable
-from mlejax.compiler.tracing import Traced, density_of
+from mlejax.compiler.tracing import Traced, with_one_more_column
 from mlejax.data.datasets import source_of
-from mlejax.engine.runs import Engine
 from mlejax.fitting.record import Record
 from mlejax.fitting.solving import fit_problem
 from mlejax.inference.covariance.sandwich import score_variances
@@ -51,10 +47,8 @@ class Embedding(NamedTuple):
     irregular: np.ndarray
 
 
-def can_embed(fitted: Fitted | None) -> bool:
-    if fitted is None or fitted.formula.extra is not None or fitted.problem.definition.mixed is not None:
-        return False
-    return not fitted.formula.joint or fitted.problem.parts[0].traced.terms is not None
+def can_embed(fitted: Fitted) -> bool:
+    return "log_densities" not in fitted.problem.kind.refusals(fitted.problem.parts[0])
 
 
 def by_names(restricted: Record, schema: Schema, limits: np.ndarray, fixed: np.ndarray) -> Embedding:
@@ -104,26 +98,25 @@ def embed(restricted: Fitted, full: Fitted, wanted: np.ndarray) -> Embedding:
 def _embed(null: Subset, subset: Subset) -> Embedding:
     density, reads, captured, terms = subset.part.traced
     datasets = replace(subset.part.datasets.chosen(subset.dataset), weights=None, weight_scale=None)
-    target = source_of("target", log_densities(null, null.values), "rows" if terms is None else "constant")
+    target = source_of("target", log_densities(null), "rows" if terms is None else "constant")
     datasets = replace(datasets, sources=[*datasets.sources, target])
-    traced = Traced(_misfit(density, terms), (*reads, len(datasets.sources) - 1), captured, None)
+    traced = Traced(
+        with_one_more_column(density, _misfit, terms is None), (*reads, len(datasets.sources) - 1), captured
+    )
 
     namesake = _namesakes(null.layout.schema, subset.layout.schema)
     named = subset.layout.unconstrain(np.where(namesake >= 0, null.values[:, namesake], subset.values), subset.spec)
-    # The misfit is a plain model, whatever the full one is.
-    subset = subset.on(subset.problem._replace(definition=subset.problem.definition._replace(latent=None)))
     problem = subset.problem_on(datasets, traced, np.where(np.isfinite(named), named, subset.resumed()))
+    # The misfit has none of the symmetries that the full model may have.
+    problem = problem._replace(parts=[problem.parts[0]._replace(symmetry=None)])
     options = Options(cov=None, progress=False, rewrite=subset.options.rewrite, seed=subset.options.seed)
-    record, point, _ = fit_problem(problem, options, many=True)
-    found = record.estimates
+    found, elsewhere = fit_problem(problem, options, many=True).estimates, subset.resumed()
     if (missed := ~(found.loglik > -_PERFECT)).any():
         faults = dict.fromkeys(np.flatnonzero(~missed).tolist(), "")
-        again = problem._replace(starts=problem.starts._replace(point=subset.resumed()), faults=faults)
-        later = fit_problem(again, replace(options, restarts=_RESTARTS), many=True)
-        trees.put((found, point), missed, trees.take((later.record.estimates, later.point), missed))
-
-    job = problem.job(problem.parts[0], subset.threads, rewrite=options.rewrite)
-    engine, elsewhere = Engine(job, np.arange(len(subset)), options.tol), subset.resumed()
+        again = problem._replace(starts=problem.starts._replace(point=elsewhere), faults=faults)
+        later = fit_problem(again, replace(options, restarts=_RESTARTS), many=True).estimates
+        trees.put(found, missed, trees.take(later, missed))
+    engine, point = subset.likelihood(problem), found.point
     vanished, lost = _lost_information(subset, point, elsewhere)
     # What the restricted fit itself has on a bound or at infinity is a nuisance parameter, and does no harm.
     excess = lost - _is_irregular(null.estimates.verdicts).sum(1)
@@ -147,7 +140,8 @@ def _lost_information(subset: Subset, point: np.ndarray, elsewhere: np.ndarray) 
 
     A logarithm has no units. The other coordinates are measured by the information that they have elsewhere.
     """
-    there, here, identity = replace(subset, point=elsewhere), replace(subset, point=point), np.eye(point.shape[1])
+    there, here = subset.with_estimates(point=elsewhere), subset.with_estimates(point=point)
+    identity = np.eye(point.shape[1])
 
     def outer_product(at: Subset, directions: np.ndarray) -> np.ndarray:
         return np.nan_to_num(score_variances(at, at.jacobian() @ directions, "opg")[0], posinf=0.0, neginf=0.0)
@@ -165,18 +159,8 @@ def _lost_information(subset: Subset, point: np.ndarray, elsewhere: np.ndarray) 
     return own / common < _VANISHED, (np.linalg.eigvalsh(information) < _VANISHED).sum(1)
 
 
-@lru_cache(16)
-def _misfit(density: Density, terms: int | None) -> Density:
-    """Minus half the squared difference from a target, which is one more column."""
-    inputs, split = density.terms.inputs, len(density.parameters) + len(density.columns)
-
-    def misfit(*arrays: Any) -> list[Any]:
-        difference = density.terms(*arrays[:split], *arrays[split + 1 :])[0] - arrays[split]
-        return [-(difference**2).sum() / 2]
-
-    target = variable(() if terms is None else (terms,), np.dtype(np.float64))
-    graph, _ = trace(misfit, *inputs[:split], target, *inputs[split:])
-    return density_of(graph, len(density.parameters), (*density.per_row, terms is None))
+def _misfit(terms: Any, target: Any) -> Any:
+    return -((terms - target) ** 2).sum() / 2
 
 
 def _namesakes(restricted: Schema, full: Schema) -> np.ndarray:
@@ -186,13 +170,8 @@ def _namesakes(restricted: Schema, full: Schema) -> np.ndarray:
     """
     shapes = {leaf.name: leaf.shape for leaf in restricted.leaves}
     position = {name: i for i, name in enumerate(restricted.names)}
-    return np.array(
-        [
-            position.get(name, -1) if any(leaf.labels) or shapes.get(leaf.name) == leaf.shape else -1
-            for leaf in full.leaves
-            for name in leaf.element_names()
-        ]
-    )
+    alike = [any(leaf.labels) or shapes.get(leaf.name) == leaf.shape for leaf in full.leaves]
+    return np.where(np.repeat(alike, full.sizes), [position.get(name, -1) for name in full.names], -1)
 
 
 def _is_irregular(verdicts: np.ndarray) -> np.ndarray:

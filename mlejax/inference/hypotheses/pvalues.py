@@ -25,7 +25,7 @@ _OTHER_RESPONSES = (
 NOT_REACHED = "A fit did not reach the supremum of its likelihood."
 
 
-class Outcomes(NamedTuple):
+class Pvalues(NamedTuple):
     """A test of each dataset. `message` says how the p-value was found, or why it is `refused`."""
 
     statistic: np.ndarray
@@ -36,7 +36,7 @@ class Outcomes(NamedTuple):
     doubted: np.ndarray
 
     @classmethod
-    def by_chi_square(cls, statistic: np.ndarray, df: np.ndarray) -> "Outcomes":
+    def by_chi_square(cls, statistic: np.ndarray, df: np.ndarray) -> "Pvalues":
         no = np.zeros(len(df), bool)
         return cls(statistic.copy(), df, tail(statistic, df), np.full(len(df), _CHI_SQUARE, object), no, no.copy())
 

@@ -1,28 +1,23 @@
 """The score test."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from mlejax.base import trees
-from mlejax.engine.runs import Engine
 from mlejax.fitting.record import Record
 from mlejax.inference.covariance.choice import invert_where_live
-from mlejax.inference.covariance.expected import along, expected_information
+from mlejax.inference.covariance.expected import expected_information
 from mlejax.inference.covariance.sandwich import score_variances
 from mlejax.inference.fitted import Fitted, Subset
 from mlejax.inference.hypotheses.nesting import Null, by_names, can_embed, embed, holds_by_names
-from mlejax.inference.hypotheses.pvalues import NOT_REACHED, UNCONFIRMED, Outcomes, require_regular, require_same_points
+from mlejax.inference.hypotheses.pvalues import NOT_REACHED, UNCONFIRMED, Pvalues, require_regular, require_same_points
 from mlejax.status import Verdict
 
 
-def by_score(record: Record, restricted: Fitted, full: Fitted) -> Outcomes:
+def by_score(record: Record, restricted: Fitted, full: Fitted) -> Pvalues:
     """`full` stands at its starts. The information is of the restricted fit's kind, and is taken at the null."""
     require_regular(record, "the score test")
-    if full.problem.restrictions.penalty or full.problem.restrictions.constraints:
-        raise ValueError("The full model of a score test can have no penalty or constraints.")
     estimates, count = record.estimates, len(full)
-    require_same_points(record.recipe.points, full.problem.definition.quadrature[1])
+    require_same_points(record.recipe.points, full.problem.kind.quadrature[1])
     embedding = by_names(record, full.layout.schema, full.problem.starts.limits, full.estimates.fixed)
     inside = embedding.null == Null.INTERIOR
     embedding.null[inside & ~holds_by_names(record, full, estimates.reached & inside)] = Null.UNCONFIRMED
@@ -38,7 +33,7 @@ def by_score(record: Record, restricted: Fitted, full: Fitted) -> Outcomes:
     # What is redundant in the restricted model is left out of the statistic too.
     redundant = (estimates.verdicts == Verdict.UNIDENTIFIED).any(1) & (record.recipe.constraints is None)
     df = full.layout.size - np.where(redundant, restricted.layout.size, estimates.nparams)
-    result = Outcomes.by_chi_square(statistic, df)
+    result = Pvalues.by_chi_square(statistic, df)
     result.refuse(~estimates.reached, NOT_REACHED)
     result.refuse(result.df <= 0, "The full model has no more parameters than the restricted one.")
     result.refuse(
@@ -55,17 +50,15 @@ def by_score(record: Record, restricted: Fitted, full: Fitted) -> Outcomes:
 
 def _score_statistic(subset: Subset, values: np.ndarray, irregular: np.ndarray, kind: str | None) -> np.ndarray:
     """On the natural scale, since away from a maximum the observed information depends on the coordinates."""
-    point = np.nan_to_num(subset.layout.just_inside(values, subset.spec))
-    subset = replace(subset, point=point)
+    subset = subset.with_estimates(point=np.nan_to_num(subset.layout.just_inside(values, subset.spec)))
     live = ~subset.layout.coordinates_behind(irregular)
     directions = subset.jacobian() * live[:, None, :] * ~irregular[:, :, None]
-    job = subset.problem.on_natural_scale().job(subset.part, subset.threads, rewrite=subset.options.rewrite)
-    at = Engine(job, subset.dataset, subset.options.tol).evaluate(subset.values)
+    at = subset.likelihood(natural=True).evaluate(subset.values)
     if kind == "expected":
         information = expected_information(subset, subset.values, directions)
     elif kind == "opg":
         information = score_variances(subset, directions, kind)[0]
     else:
-        information = along(at.information, directions)
+        information = at.information.along(directions)
     gradient = directions.mT @ np.where(directions.any(2), at.score, 0.0)[:, :, None]
     return (gradient.mT @ invert_where_live(information, live)[0] @ gradient)[:, 0, 0]

@@ -5,12 +5,13 @@ A profile is followed from the fit, so it stays with one of their maxima, while 
 
 import numpy as np
 
+from mlejax.compiler.cache import is_accelerator
 from mlejax.engine import random_starts
 from mlejax.engine.attempts import SAME_LEVEL
-from mlejax.engine.plan import is_accelerator
 from mlejax.engine.runs import Engine
 from mlejax.inference.profile.refits import Profiler
 from mlejax.status import Ending
+from mlejax.verdicts.evidence import LARGEST_SCALED
 
 _DRAWS = range(1, 5)
 _SLACK = 0.01
@@ -45,12 +46,10 @@ def higher_elsewhere(profiler: Profiler, target: np.ndarray, points: np.ndarray)
     found = some.refit(engine[run[rivals]], ends, ends)
     # Swapping the labels of a mixture gives a maximum as high as the fit, but it is the same model.
     free = some.refit(profiler.engine[runs[run[rivals]]], found.point, found.point)
-    moved = (
-        np.abs(some.layout.constrain(free.point, some.spec) - some.values) ** 2 > free.covariance.diagonal(0, 1, 2) / 4
-    )
-    mirrored = (np.abs(free.value - some.value) < 10 * SAME_LEVEL) & (moved & ~free.unknown).any(1)
-    real = (found.ending <= Ending.FLAT) & (found.value > own[run[rivals]] + _HIGHER) & ~mirrored
-    order = np.flatnonzero(real)[np.argsort(found.value[real])]
+    moved = np.abs(some.layout.constrain(free.point, some.spec) - some.values) ** 2 > free.cov.diagonal(0, 1, 2) / 4
+    mirrored = (np.abs(free.objective - some.estimates.objective) < 10 * SAME_LEVEL) & (moved & ~free.unknown).any(1)
+    real = (found.ending <= Ending.FLAT) & (found.objective > own[run[rivals]] + _HIGHER) & ~mirrored
+    order = np.flatnonzero(real)[np.argsort(found.objective[real])]
     result[runs[run[rivals[order]]]] = subset.layout.off_bounds(found.point, some.start, 10.0)[order]
     return result
 
@@ -58,7 +57,7 @@ def higher_elsewhere(profiler: Profiler, target: np.ndarray, points: np.ndarray)
 def _other_starts(profiler: Profiler) -> np.ndarray:
     """The fit's other optima, its reflection in the free parameters, and then random draws."""
     subset, engine = profiler.subset, profiler.engine
-    curvature = np.abs(engine.evaluate(subset.point).information.diagonal(0, 1, 2))
+    curvature = np.abs(engine.evaluate(subset.point).information.diagonal())
     spread = np.sqrt(np.maximum(engine.job.observations[engine.dataset], 1)[:, None] / curvature)
     marks = random_starts.FirstRun(
         subset.start, subset.resumed(), np.nan_to_num(spread, nan=np.inf, posinf=np.inf), subset.spec
@@ -75,8 +74,7 @@ def _looks_concave(engine: Engine, starts: np.ndarray) -> np.ndarray:
     concave = np.ones(len(starts), bool)
     for points in starts.swapaxes(0, 1):
         if concave.any():
-            information = np.nan_to_num(engine[concave].evaluate(points[concave]).information, posinf=0.0, neginf=0.0)
-            scale = np.sqrt(np.maximum(np.abs(information.diagonal(0, 1, 2)), 1e-150))
-            scaled = np.clip(information / scale[:, :, None] / scale[:, None, :], -1e6, 1e6)
-            concave[concave] = np.linalg.eigvalsh(scaled)[:, 0] > -1e-8
+            information = engine[concave].evaluate(points[concave]).information.finite()
+            scale = np.sqrt(np.maximum(np.abs(information.diagonal()), 1e-150))
+            concave[concave] = information.spectrum(scale, largest=LARGEST_SCALED)[0][:, 0] > -1e-8
     return concave

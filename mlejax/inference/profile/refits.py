@@ -17,13 +17,14 @@ from mlejax.engine.runs import Engine
 from mlejax.inference.fitted import Subset
 from mlejax.objective.quantities import Quantity
 from mlejax.objective.terms import AddedTerm, Term
+from mlejax.parameters.transforms import inverse_link, link, link_slope
 from mlejax.status import Ending, Verdict
 
 _LOOSE_TOL = 1e-8
 _LARGEST_PENALTY = 1e4
 
 
-class Frame(NamedTuple):
+class Axes(NamedTuple):
     """For each run, the profiled entries and their limits, and y = inverse(axes) (link(entries) - centre).
 
     The link is the logarithm of the distance to a limit, or the logit between two. Where there are standard errors, y
@@ -38,21 +39,10 @@ class Frame(NamedTuple):
 
     def natural(self, y: np.ndarray) -> np.ndarray:
         moved = self.centre + np.where(self.axes == 0, 0.0, self.axes * y[:, None, :]).sum(2)
-        has_lo, has_hi = np.isfinite(self.lo), np.isfinite(self.hi)
-        between = self.lo + (self.hi - self.lo) / (1 + np.exp(-moved))
-        return np.select(
-            [has_lo & has_hi, has_lo, has_hi], [between, self.lo + np.exp(moved), self.hi - np.exp(-moved)], moved
-        )
+        return inverse_link(moved, self.lo, self.hi)
 
     def whitened(self, entries: np.ndarray) -> np.ndarray:
         return (np.linalg.inv(self.axes) @ (link(entries, self.lo, self.hi) - self.centre)[:, :, None])[:, :, 0]
-
-
-def link(entries: Any, lo: Any, hi: Any) -> Any:
-    xp = entries.__array_namespace__()
-    has_lo, has_hi = xp.isfinite(lo), xp.isfinite(hi)
-    logs = xp.log(xp.where(has_lo, entries - lo, 1.0)) - xp.log(xp.where(has_hi, hi - entries, 1.0))
-    return xp.where(has_lo | has_hi, logs, entries)
 
 
 def _quadratic_penalty(flat: jax.Array, setting: Any) -> jax.Array:
@@ -84,7 +74,7 @@ class Profiler:
     subset: Subset
     engine: Engine
     quantity: Quantity | None
-    frame: Frame
+    frame: Axes
     regular: np.ndarray
     """Whether the entries have standard errors."""
     runaway: np.ndarray
@@ -98,16 +88,15 @@ class Profiler:
         """Each member has `repeats` runs for each row of `index`, which lists the entries profiled together."""
         entries = _elements(subset, index) if quantity is None else _results(subset, quantity, index)
         lo, hi, identity = entries.lo, entries.hi, np.eye(index.shape[1])
-        centre, limited = link(entries.values, lo, hi), np.isfinite(lo) | np.isfinite(hi)
-        stretch = np.where(limited, 1 / (entries.values - lo) + 1 / (hi - entries.values), 1.0)
-        cov = entries.cov * stretch[..., :, None] * stretch[..., None, :] * (1 + 1e-9 * identity)
+        centre, slope = link(entries.values, lo, hi), link_slope(entries.values, lo, hi)
+        cov = entries.cov * slope[..., :, None] * slope[..., None, :] * (1 + 1e-9 * identity)
         regular = ~entries.doubtful.any(2) & np.isfinite(cov).all((2, 3))
         regular &= (cov.diagonal(0, 2, 3) > 0).all(2) & (np.linalg.slogdet(np.nan_to_num(cov))[0] > 0)
         # Without a standard error, the distance from the start is the only scale at hand.
         travelled = np.nan_to_num(np.abs(centre - link(entries.starts, lo, hi)), posinf=0.0) / 2
         fallback = np.where(travelled > 1e-6 * np.abs(centre), travelled, np.maximum(np.abs(centre), 1.0) / 10)
         axes = np.linalg.cholesky(np.where(regular[..., None, None], cov, identity * fallback[..., None] ** 2))
-        moves = np.linalg.solve(axes, np.nan_to_num(entries.with_elements * stretch[..., None])).mT
+        moves = np.linalg.solve(axes, np.nan_to_num(entries.with_elements * slope[..., None])).mT
         ordinary = regular & ~subset.estimates.unknown.any(1, keepdims=True)
         tangents = np.where(ordinary[..., None, None], subset.inverse_jacobian()[:, None] @ moves, 0.0)
 
@@ -116,9 +105,9 @@ class Profiler:
 
         owner = np.repeat(np.arange(len(subset)), len(index) * repeats)
         engine = subset.engine(len(index) * repeats).loosened(_LOOSE_TOL)[owner]
-        frame = Frame(*map(by_run, (np.broadcast_to(index, lo.shape), lo, hi, centre, axes)))
+        frame = Axes(*map(by_run, (np.broadcast_to(index, lo.shape), lo, hi, centre, axes)))
         per_run = map(by_run, (regular, entries.runaway, np.asarray(entries.on_the_support.any(2)), tangents))
-        return cls(subset.without_covariance()[owner], engine, quantity, frame, *per_run)
+        return cls(subset.with_estimates(cov=None)[owner], engine, quantity, frame, *per_run)
 
     def __getitem__(self, runs: Any) -> "Profiler":
         per_run = trees.take((self.frame, self.regular, self.runaway, self.on_the_support, self.tangents), runs)
@@ -146,10 +135,10 @@ class Profiler:
         y = frame.whitened(np.take_along_axis(quantity.values(values) if quantity else values, frame.entries, 1))
         gradient = (target - y) / width[:, None] ** 2
         penalty = (gradient * (target - y)).sum(1) / 2
-        drop = subset.value - found.value - penalty
+        drop = subset.estimates.objective - found.objective - penalty
         # Against a wall the spring's energy is so large that the difference is mostly rounding error.
         if (strained := (penalty > _LARGEST_PENALTY) & (found.ending <= Ending.FLAT)).any():
-            drop[strained] = subset.value[strained] - self.engine[strained].values(found.point[strained])
+            drop[strained] = subset.estimates.objective[strained] - self.engine[strained].values(found.point[strained])
         resumed = np.where((found.ending == Ending.ABANDONED)[:, None], starts, subset.resumed(found))
         return OnProfile(y, drop, gradient, values, found.point, resumed, found.ending)
 

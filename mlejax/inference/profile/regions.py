@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlejax.base import limits, trees
-from mlejax.inference.covariance.wald import check_level
+from mlejax.base.limits import check_level
 from mlejax.inference.fitted import Fitted
 from mlejax.inference.profile.crossings import Reach, find_crossings, note_rises
 from mlejax.inference.profile.other_modes import higher_elsewhere

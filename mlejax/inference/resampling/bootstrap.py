@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlejax.base import limits, trees
+from mlejax.base.estimates import Estimates
 from mlejax.base.options import Options
 from mlejax.base.robust import Cluster, Hac
 from mlejax.compiler.tracing import Traced
 from mlejax.data.datasets import Datasets, places, source_of
-from mlejax.engine.runs import Engine
 from mlejax.fitting.problem import Problem
-from mlejax.fitting.solving import Solution, fit_problem
+from mlejax.fitting.record import Record
+from mlejax.fitting.solving import fit_problem
 from mlejax.inference.covariance.choice import with_covariance
 from mlejax.inference.covariance.sandwich import Unavailable, cluster_codes
 from mlejax.inference.fitted import Fitted, Subset
@@ -38,30 +39,20 @@ class Refits(NamedTuple):
     ending: np.ndarray
 
 
-def default_kind(fitted: Fitted) -> str:
+def default_resampling(fitted: Fitted) -> str:
     if isinstance(fitted.options.cov, Hac):
         raise ValueError('These rows depend on each other, so resampling them is wrong. Use kind="parametric".')
-    if isinstance(fitted.options.cov, Cluster) or fitted.problem.definition.mixed is not None:
-        return "clusters"
-    return "parametric" if fitted.formula.joint else "rows"
+    return "clusters" if isinstance(fitted.options.cov, Cluster) else fitted.problem.kind.resampling
 
 
 def bootstrap(fitted: Fitted, count: int, kind: str, seed: int) -> Refits:
     if kind not in ("rows", "parametric") and not (kind == "clusters" and fitted.problem.parts[0].datasets.clusters):
         raise ValueError(f'kind must be "rows", "parametric" or ml.cluster(labels), not {kind!r}.')
-    if kind == "rows" and fitted.problem.definition.mixed is not None:
-        raise ValueError(
-            'The rows of a group depend on each other. Leave kind= out to resample groups, or use "parametric".'
-        )
-    if kind != "parametric" and fitted.formula.joint:
-        raise ValueError('The data of Model.joint are never reordered. Use kind="parametric", with sample=.')
-    if kind != "parametric" and fitted.formula.extra is not None:
-        raise ValueError("Resampling rows would leave out the variance of what the extra term measures.")
+    if kind != "parametric":
+        fitted.problem.kind.require("resampling_rows" if kind == "rows" else "resampling_clusters")
 
-    def first_steps(subset: Subset, problem: Problem, _: Solution) -> np.ndarray:
-        job = problem.job(problem.parts[0], subset.threads, rewrite=subset.options.rewrite)
-        engine = Engine(job, np.arange(len(subset)), subset.options.tol)
-        score = engine.evaluate(subset.point).score[:, :, None]
+    def first_steps(subset: Subset, problem: Problem, _: Record) -> np.ndarray:
+        score = subset.likelihood(problem).evaluate(subset.point).score[:, :, None]
         distinct, each = np.unique(subset.members, return_index=True, return_inverse=True)[1:]
         return ((subset[distinct].bread @ subset[distinct].inverse_jacobian().mT)[each] @ score)[:, :, 0]
 
@@ -71,9 +62,9 @@ def bootstrap(fitted: Fitted, count: int, kind: str, seed: int) -> Refits:
 def calibrate(fitted: Fitted, count: int, seed: int) -> Refits:
     kind = fitted.options.cov or "observed"
 
-    def errors(subset: Subset, problem: Problem, solution: Solution) -> np.ndarray:
-        refitted = Fitted.of(problem, replace(subset.options, progress=False), solution)
-        return with_covariance(solution.record, refitted, kind)[0].estimates.stderr()
+    def errors(subset: Subset, problem: Problem, record: Record) -> np.ndarray:
+        refitted = Fitted.of(problem, replace(subset.options, progress=False), record)
+        return with_covariance(record, refitted, kind)[0].estimates.stderr()
 
     return _refit_replicates(fitted, count, "parametric", seed, "observed", errors)
 
@@ -101,15 +92,15 @@ def _refit_replicates(
         for owner, number in replicates(subset, range(count)):
             each = subset[owner]
             problem = each.problem_on(*draw(each, number), each.resumed(), redrawn=True)
-            solution = fit_problem(problem, refit_options(subset, cov), many=True)
-            found, index = solution.record.estimates, (where[owner], number)
+            record = fit_problem(problem, refit_options(subset, cov), many=True)
+            found, index = record.estimates, (where[owner], number)
             refits.values[index], refits.ending[index] = _usable(each, found), found.ending
-            refits.companion[index] = companion(each, problem, solution)
+            refits.companion[index] = companion(each, problem, record)
             subset.threads.count(len(owner))
     return refits
 
 
-def _usable(subset: Subset, found: Any) -> np.ndarray:
+def _usable(subset: Subset, found: Estimates) -> np.ndarray:
     runs_off = np.where(found.values > subset.layout.constrain(subset.resumed(), subset.spec), np.inf, -np.inf)
     values = np.where(found.verdicts == Verdict.DIVERGING, runs_off, found.values)
     return np.where(found.reached[:, None] & (found.verdicts != Verdict.UNIDENTIFIED), values, np.nan)

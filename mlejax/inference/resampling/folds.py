@@ -8,10 +8,11 @@ import numpy as np
 
 from mlejax.base import limits, trees
 from mlejax.base.options import Options
-from mlejax.base.penalties import Norm, Prior, constraints_in
+from mlejax.base.penalties import Norm, Prior
 from mlejax.data.clusters import with_clusters
 from mlejax.engine.runs import Engine
 from mlejax.engine.search import search
+from mlejax.engine.strategy import Strategy
 from mlejax.engine.threads import Threads
 from mlejax.fitting.problem import Problem
 from mlejax.fitting.restrictions import Restrictions, spreads_for
@@ -34,9 +35,8 @@ def with_rows_repeated(problem: Problem, folds: int) -> Problem:
 
 def assign_folds(problem: Problem, folds: Any, groups: Any, seed: int) -> np.ndarray:
     """The fold of each row in use. `folds` is their number, or a label for each row."""
-    formula, datasets = problem.definition.formula, problem.parts[0].datasets
-    if formula.joint or formula.extra is not None or problem.definition.mixed is not None:
-        raise ValueError("Cross-validation holds rows out, so it needs a model of independent rows with no extra term.")
+    problem.kind.require("folds")
+    datasets = problem.parts[0].datasets
 
     def codes(labels: Any) -> np.ndarray:
         try:
@@ -69,24 +69,21 @@ def held_out(
     part = part._replace(members=np.arange(2 * count), datasets=datasets, nobs=datasets.observations())
     problem = problem._replace(parts=[part], starts=problem.starts._replace(spec=np.repeat(spec, 2 * count, 0)))
 
-    strategy, by_priors = options.strategy(layout.size), {}  # type: ignore[var-annotated]
+    strategy, restarts = Strategy.of(options, layout.size), options.restarts or 1
+    by_priors: dict[Any, list[int]] = {}
     for number, each in enumerate(penalties):
         by_priors.setdefault(tuple(penalty for penalty in each if isinstance(penalty, Prior)), []).append(number)
     loglik, ending = np.zeros((len(penalties), count)), np.zeros((len(penalties), count), np.int8)
-    most = max(
-        1, _SLICE_BYTES // (8 * (options.restarts or 1) * (40 + 2 * layout.schema.elements**2 * strategy.hessian))
-    )
+    most = max(1, _SLICE_BYTES // (8 * restarts * (40 + 2 * layout.schema.elements**2 * strategy.hessian)))
     with Threads(options.progress) as threads:
-        job = problem.solving_job(part, threads, len(penalties) * (options.restarts or 1), strategy)
+        engine = problem.engine(part, threads, strategy, len(penalties) * restarts)
         for numbers in by_priors.values():
-            chosen = [penalties[number] for number in numbers]
-            every = Restrictions.of(chosen, constraints_in(options.constraints), layout.schema, spreads)
-            options.check_method(every)
+            every = Restrictions.of([penalties[number] for number in numbers], options, layout.schema, spreads)
             for span in trees.spans(len(numbers) * count, most):
                 which, k = np.divmod(np.arange(span.start, span.stop), count)
                 own = every._replace(ridge=every.ridge[which], lasso=every.lasso[which])
-                found = search(own.applied_to(Engine(job, k, options.tol)), starts[0 * k], strategy).best.findings
-                loglik[np.take(numbers, which), k] = _values(Engine(job, count + k, options.tol), found.point)
+                found = search(own.applied_to(engine[k]), starts[0 * k], strategy).best
+                loglik[np.take(numbers, which), k] = _values(engine[count + k], found.point)
                 ending[np.take(numbers, which), k] = found.ending
     return np.where(ending <= Ending.FINITE_SUPREMUM, loglik * np.max(part.weight_scale), np.nan), ending
 

@@ -1,12 +1,14 @@
 """Tests and tables that take several fits or models."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from mlejax.base.options import Data, ScoreTestOptions, check_options
+from mlejax.fitting.problem import definition_of
 from mlejax.inference.hypotheses.likelihood_ratio import likelihood_ratio
 from mlejax.inference.hypotheses.score_test import by_score
-from mlejax.model import Model
+from mlejax.inference.restoring import unfitted
 from mlejax.results.comparison import Comparison
 from mlejax.results.fit import Fit, Fits
 from mlejax.results.significance import HypothesisTest
@@ -32,17 +34,18 @@ def lr_test(
 
 
 @quietly
-def score_test(restricted: Fit | Fits, full_model: Model, data: Any = None, **options: Any) -> HypothesisTest:
+def score_test(
+    restricted: Fit | Fits, full_model: Any, data: Data = None, **options: Unpack[ScoreTestOptions]
+) -> HypothesisTest:
     """The score test of a restricted fit within a model that need not be fitted.
 
     The information is of the kind of the restricted fit's covariance. By default the full model reads the same data.
     If it needs others, such as a wider design matrix, give them as to `fit`.
     """
     (state,) = _states([restricted])
-    if not isinstance(full_model, Model):
-        raise TypeError(f"score_test takes the full model itself, not a {type(full_model).__name__}.")
+    check_options("score_test", options, ScoreTestOptions)
     null = state.with_data("The score test")
-    full = full_model._unfitted(state, data, **options)
+    full = unfitted(state.record, state.many, null, definition_of(full_model), data, options)
     return HypothesisTest.of("Score", by_score(state.record, null, full), state)
 
 

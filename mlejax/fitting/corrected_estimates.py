@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mlejax.fitting.record import Estimates
+from mlejax.base.estimates import Estimates
 from mlejax.fitting.restrictions import Restrictions
 from mlejax.status import Verdict
 
