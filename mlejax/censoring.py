@@ -104,6 +104,12 @@ def censored(
         upper: Likewise.
         event: For right censoring, in place of `upper`: true where `lower` is an exact value.
         response: If the functions take a whole row instead of x, as in a regression, the name that x has in it.
+
+    Examples:
+        >>> model = ml.censored(ml.models.exponential(), lower="time", event="failed")
+        >>> fit = model.fit({"time": [2.0, 3.0, 5.0], "failed": [1, 0, 1]})
+        >>> print(f"{fit.params['rate']:.3f}")  # 2 events in a total time of 10
+        0.200
     """
     model, tails = _read(logpdf, logcdf, logsf, response)
     density = _Censored(model.logpdf if model else logpdf, tails, lower, upper, event)
@@ -133,6 +139,11 @@ def truncated(
 
     The arguments are those of `censored`. `value` says where the row keeps its value, if it is not the row itself or
     the response. For rows that are both, give this the result of `censored`.
+
+    Examples:
+        >>> fit = ml.truncated(ml.models.exponential(), lower=1.0).fit([2.0, 3.0, 4.0])
+        >>> print(f"{fit.params['rate']:.3f}")  # 1 over the mean excess above the limit
+        0.500
     """
     model, tails = _read(logpdf, logcdf, logsf, response)
     whole = model.logpdf if model else logpdf

@@ -17,7 +17,13 @@ _of_reals = partial(of_numbers, continuous=True)
 
 
 def normal() -> "ml.Distribution":
-    """`loc` and `scale`."""
+    """The normal distribution, with the mean `loc` and the standard deviation `scale`.
+
+    Examples:
+        >>> fit = ml.models.normal().fit([2, 4, 4, 4, 5, 5, 7, 9])
+        >>> print(f"{fit.params['loc']:.3f} {fit.params['scale']:.3f}")  # the variance has the divisor n
+        5.000 2.000
+    """
     return _of_reals(
         lambda p, x: stats.norm.logpdf(x, p["loc"], p["scale"]),
         {"loc": 0.0, "scale": ml.positive(1.0)},
@@ -29,7 +35,13 @@ def normal() -> "ml.Distribution":
 
 
 def lognormal() -> "ml.Distribution":
-    """`mu` and `sigma`, the mean and standard deviation of the logarithm."""
+    """The lognormal distribution. `mu` and `sigma` are the mean and standard deviation of the logarithm.
+
+    Examples:
+        >>> fit = ml.models.lognormal().fit(np.exp([1, 1, 5, 5]))
+        >>> print(f"{fit.params['mu']:.3f} {fit.params['sigma']:.3f}")
+        3.000 2.000
+    """
     return _of_reals(
         lambda p, x: stats.norm.logpdf(jnp.log(x), p["mu"], p["sigma"]) - jnp.log(x),
         {"mu": 0.0, "sigma": ml.positive(1.0)},
@@ -48,7 +60,13 @@ def _moments(x: np.ndarray, mean: str, deviation: str) -> dict[str, np.ndarray]:
 
 
 def exponential() -> "ml.Distribution":
-    """`rate`."""
+    """The exponential distribution, whose `rate` is 1 over its mean.
+
+    Examples:
+        >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0])
+        >>> print(f"{fit.params['rate']:.3f}")
+        0.500
+    """
     return _of_reals(
         lambda p, x: stats.expon.logpdf(x, scale=1 / p["rate"]),
         {"rate": ml.positive(1.0)},
@@ -59,7 +77,17 @@ def exponential() -> "ml.Distribution":
 
 
 def uniform() -> "ml.Distribution":
-    """From 0 to `high`. The estimate is the largest value, so the status is always `BOUNDARY`."""
+    """The uniform distribution from 0 to `high`.
+
+    The estimate is the largest value, so the status is always `BOUNDARY`, and the fit warns.
+
+    Examples:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="ignore", category=ml.FitWarning):
+        ...     fit = ml.models.uniform().fit([1.0, 4.0, 2.5])
+        >>> print(f"{fit.params['high']:.3f} {fit.status.name}")
+        4.000 BOUNDARY
+    """
     return _of_reals(
         lambda p, x: jnp.where((x >= 0) & (x <= p["high"]), -jnp.log(p["high"]), -np.inf),
         {"high": ml.positive(1.0)},
@@ -70,7 +98,13 @@ def uniform() -> "ml.Distribution":
 
 
 def gamma() -> "ml.Distribution":
-    """`shape` and `scale`."""
+    """The gamma distribution, with a `shape` and a `scale` whose product is its mean.
+
+    Examples:
+        >>> fit = ml.models.gamma().fit([1.0, 2.0, 3.0, 6.0])
+        >>> print(f"{fit.params['shape']:.2f} {fit.params['scale']:.2f}")
+        2.62 1.14
+    """
     return _of_reals(
         lambda p, x: stats.gamma.logpdf(x, p["shape"], scale=p["scale"]),
         {"shape": ml.positive(1.0), "scale": ml.positive(1.0)},
@@ -82,7 +116,13 @@ def gamma() -> "ml.Distribution":
 
 
 def beta() -> "ml.Distribution":
-    """`a` and `b`, on (0, 1)."""
+    """The beta distribution on (0, 1), with the shapes `a` and `b`. Its mean is a / (a + b).
+
+    Examples:
+        >>> fit = ml.models.beta().fit([0.1, 0.2, 0.4, 0.7])
+        >>> print(f"{fit.params['a']:.2f} {fit.params['b']:.2f}")
+        1.44 2.63
+    """
 
     def starts(x: np.ndarray) -> dict[str, np.ndarray]:
         mean = x.mean(1)
@@ -100,7 +140,13 @@ def beta() -> "ml.Distribution":
 
 
 def student_t() -> "ml.Distribution":
-    """`df`, `loc` and `scale`."""
+    """Student's t distribution with `df` degrees of freedom, centred on `loc` and stretched by `scale`.
+
+    Examples:
+        >>> fit = ml.models.student_t().fit([-4, 3, 4, 5, 6, 7, 14])
+        >>> print(f"{fit.params['df']:.2f} {fit.params['loc']:.2f} {fit.params['scale']:.2f}")
+        1.36 5.00 2.08
+    """
 
     def starts(x: np.ndarray) -> dict[str, Any]:
         low, middle, high = np.sort(x)[:, (np.array([1, 2, 3]) * x.shape[1]) // 4].T
@@ -126,7 +172,13 @@ def student_t() -> "ml.Distribution":
 
 
 def weibull() -> "ml.Distribution":
-    """`shape` and `scale`."""
+    """The Weibull distribution, with a `shape` and a `scale`. The probability beyond x is exp(-(x / scale)^shape).
+
+    Examples:
+        >>> fit = ml.models.weibull().fit([1.0, 2.0, 3.0, 6.0])
+        >>> print(f"{fit.params['shape']:.3f} {fit.params['scale']:.3f}")
+        1.704 3.385
+    """
 
     def logpdf(p: Any, x: Any) -> jax.Array:
         z = x / p["scale"]
@@ -146,7 +198,13 @@ def weibull() -> "ml.Distribution":
 
 
 def gev() -> "ml.Distribution":
-    """The generalised extreme value distribution: `loc`, `scale` and `shape`. The shape is minus SciPy's `c`."""
+    """The generalised extreme value distribution, with `loc`, `scale` and `shape`. The shape is minus SciPy's `c`.
+
+    Examples:
+        >>> fit = ml.models.gev().fit([1, 2, 3, 3, 4, 5, 7, 12])
+        >>> print(f"{fit.params['loc']:.2f} {fit.params['scale']:.2f} {fit.params['shape']:.2f}")
+        2.91 1.91 0.28
+    """
 
     def reduced(p: Any, x: Any) -> tuple[jax.Array, jax.Array]:
         """log(1 + shape z) / shape, which is a standard Gumbel variable, and whether x is in the support."""
@@ -179,7 +237,15 @@ def gev() -> "ml.Distribution":
 
 
 def multivariate_normal() -> "ml.Model":
-    """`mean` and `cov`, for an array with a row for each observation, or a frame whose columns name the elements."""
+    """The multivariate normal distribution, with the vector `mean` and the covariance matrix `cov`.
+
+    The data are an array with a row for each observation, or a frame whose columns name the elements.
+
+    Examples:
+        >>> fit = ml.models.multivariate_normal().fit(np.array([[0, 1], [2, 3], [2, 5], [4, 3]]))
+        >>> print(fit.params["mean"].round(3), fit.params["cov"].round(3).tolist())  # with the divisor n
+        [2. 3.] [[2.0, 1.0], [1.0, 2.0]]
+    """
 
     def params(data: Any) -> dict[str, Any]:
         size, names = stacked(data, np).shape[-1], labels(data)

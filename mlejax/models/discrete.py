@@ -58,7 +58,13 @@ def draw_negative_binomial(key: Any, mean: Any, size: Any) -> jax.Array:
 
 
 def bernoulli() -> "ml.Distribution":
-    """`prob`."""
+    """The Bernoulli distribution: a value is 1 with the probability `prob`, and otherwise 0.
+
+    Examples:
+        >>> fit = ml.models.bernoulli().fit([1, 0, 1, 1])
+        >>> print(f"{fit.params['prob']:.3f}")
+        0.750
+    """
     return of_numbers(
         lambda p, k: if_count(k, stats.bernoulli.logpmf(k, p["prob"]), 1),
         {"prob": ml.unit_interval(0.5)},
@@ -68,7 +74,15 @@ def bernoulli() -> "ml.Distribution":
 
 
 def binomial(trials: int | str = "trials", successes: str = "successes") -> "ml.Model":
-    """`prob`. If `trials` is a number the data are the counts of successes, and otherwise both are columns."""
+    """The binomial distribution, in which each trial is a success with the probability `prob`.
+
+    If `trials` is a number the data are the counts of successes. Otherwise `trials` and `successes` both name columns.
+
+    Examples:
+        >>> fit = ml.models.binomial().fit({"successes": [1, 2, 3], "trials": [4, 6, 10]})
+        >>> print(f"{fit.params['prob']:.3f}")  # 6 of 20
+        0.300
+    """
 
     def both(row: Any) -> tuple[Any, Any]:
         return (row[successes], row[trials]) if isinstance(trials, str) else (only(row), trials)
@@ -89,7 +103,13 @@ def binomial(trials: int | str = "trials", successes: str = "successes") -> "ml.
 
 
 def categorical(k: int) -> "ml.Distribution":
-    """`probs`, for codes from 0 to k - 1."""
+    """The categorical distribution, for codes from 0 to k - 1. `probs` has the probability of each.
+
+    Examples:
+        >>> fit = ml.models.categorical(3).fit([0, 1, 1, 2, 2])
+        >>> print(fit.params["probs"].round(3))
+        [0.2 0.4 0.4]
+    """
 
     def starts(codes: np.ndarray) -> dict[str, np.ndarray]:
         cells = k * np.arange(len(codes))[:, None] + np.clip(np.nan_to_num(codes), 0, k - 1).astype(int)
@@ -109,7 +129,15 @@ def _shares(counts: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def multinomial() -> "ml.Model":
-    """`probs`, for rows of counts: an array, or a frame whose columns name the classes."""
+    """The multinomial distribution, with the probability of each class in `probs`.
+
+    The data are rows of counts: an array, or a frame whose columns name the classes.
+
+    Examples:
+        >>> fit = ml.models.multinomial().fit(np.array([[1, 2, 1], [1, 1, 4]]))
+        >>> print(fit.params["probs"].round(3))  # each column's share of the total
+        [0.2 0.3 0.5]
+    """
 
     def params(data: Any) -> dict[str, Any]:
         size = stacked(data, np).shape[-1]
@@ -126,7 +154,13 @@ def multinomial() -> "ml.Model":
 
 
 def poisson() -> "ml.Distribution":
-    """`rate`."""
+    """The Poisson distribution of counts, with the mean `rate`.
+
+    Examples:
+        >>> fit = ml.models.poisson().fit([0, 2, 3, 5])
+        >>> print(f"{fit.params['rate']:.3f}")
+        2.500
+    """
     return of_numbers(
         lambda p, k: stats.poisson.logpmf(k, p["rate"]),
         {"rate": ml.positive(1.0)},
@@ -138,7 +172,13 @@ def poisson() -> "ml.Distribution":
 
 
 def negative_binomial() -> "ml.Distribution":
-    """`mean` and `size`. The variance is mean + mean^2 / size."""
+    """The negative binomial distribution of counts, with a `mean` and a `size`. The variance is mean + mean^2 / size.
+
+    Examples:
+        >>> fit = ml.models.negative_binomial().fit([0, 1, 2, 4, 8])
+        >>> print(f"{fit.params['mean']:.2f} {fit.params['size']:.2f}")
+        3.00 1.44
+    """
     return of_numbers(
         lambda p, k: negative_binomial_logpmf(p["mean"], p["size"], k),
         {"mean": ml.positive(1.0), "size": ml.positive(1.0)},

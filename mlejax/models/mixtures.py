@@ -14,9 +14,15 @@ from mlejax.models.frames import labels, like, stacked
 
 
 def normal_mixture(k: int) -> "ml.Model":
-    """`weights`, `means` and `sds`. For rows that are vectors, `means` has a row for each class, and `covs` is a list.
+    """A mixture of `k` normal distributions, with `weights`, `means` and the standard deviations `sds`.
 
+    For rows that are vectors, `means` has a row for each class, and the list `covs` takes the place of `sds`.
     The classes are in the order of their means, or of the first element of those.
+
+    Examples:
+        >>> fit = ml.models.normal_mixture(2).fit([1.0, 2.0, 3.0, 11.0, 13.0])
+        >>> print(fit.params["weights"].round(3), fit.params["means"].round(3).tolist())
+        [0.6 0.4] [2.0, 12.0]
     """
 
     def params(data: Any) -> dict[str, Any]:

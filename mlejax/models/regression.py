@@ -26,7 +26,13 @@ Columns = str | Sequence[str]
 def linear_regression(
     y: str = "y", x: Columns = "x", *, intercept: bool | None = None, offset: Any = None
 ) -> "ml.Distribution":
-    """Normal errors, with the standard deviation `scale`."""
+    """Linear regression, with the coefficients `beta` and normal errors of the standard deviation `scale`.
+
+    Examples:
+        >>> fit = ml.models.linear_regression().fit({"x": [0, 0, 1, 1], "y": [0, 2, 3, 5]})
+        >>> print(fit.params["beta"].round(3), f"{fit.params['scale']:.3f}")  # the intercept comes first
+        [1. 3.] 1.000
+    """
     return _regression(
         _Design(y, x, intercept, offset),
         lambda p, eta, y: stats.norm.logpdf(y, eta, p["scale"]),
@@ -41,7 +47,13 @@ def linear_regression(
 def logistic_regression(
     y: str = "y", x: Columns = "x", *, intercept: bool | None = None, offset: Any = None
 ) -> "ml.Distribution":
-    """A response of 0 or 1."""
+    """Logistic regression, for a response of 0 or 1. The coefficients `beta` are on the scale of the log odds.
+
+    Examples:
+        >>> fit = ml.models.logistic_regression().fit({"x": [0, 0, 0, 1, 1, 1], "y": [0, 0, 1, 0, 1, 1]})
+        >>> print(np.exp(fit.params["beta"]).round(3).tolist())  # the odds at x = 0, and the odds ratio
+        [0.5, 4.0]
+    """
     return _regression(
         _Design(y, x, intercept, offset),
         lambda p, eta, y: discrete.if_count(y, y * eta - jax.nn.softplus(eta), 1),
@@ -53,7 +65,13 @@ def logistic_regression(
 def poisson_regression(
     y: str = "y", x: Columns = "x", *, intercept: bool | None = None, offset: Any = None
 ) -> "ml.Distribution":
-    """Counts, with a log link."""
+    """Poisson regression, for counts, with the coefficients `beta` and a log link.
+
+    Examples:
+        >>> fit = ml.models.poisson_regression().fit({"x": [0, 0, 1, 1], "y": [1, 3, 4, 8]})
+        >>> print(np.exp(fit.params["beta"]).round(3))  # the mean at x = 0, and the ratio of the means
+        [2. 3.]
+    """
     return _regression(
         _Design(y, x, intercept, offset),
         lambda p, eta, y: stats.poisson.logpmf(y, jnp.exp(eta)),
@@ -66,7 +84,15 @@ def poisson_regression(
 def negative_binomial_regression(
     y: str = "y", x: Columns = "x", *, intercept: bool | None = None, offset: Any = None
 ) -> "ml.Distribution":
-    """Counts, with a log link and the variance mean + mean^2 / `size`."""
+    """Negative binomial regression, for counts, with the coefficients `beta` and a log link.
+
+    The variance is mean + mean^2 / `size`.
+
+    Examples:
+        >>> fit = ml.models.negative_binomial_regression().fit({"x": [0, 0, 0, 1, 1, 1], "y": [0, 1, 5, 1, 3, 14]})
+        >>> print(np.exp(fit.params["beta"]).round(3), f"{fit.params['size']:.2f}")  # the means are 2 and 2 * 3
+        [2. 3.] 1.16
+    """
     return _regression(
         _Design(y, x, intercept, offset),
         lambda p, eta, y: discrete.negative_binomial_logpmf(jnp.exp(eta), p["size"], y),

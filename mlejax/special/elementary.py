@@ -42,13 +42,23 @@ def _is_unusual(x: jax.Array) -> jax.Array:
 
 @with_partials(lambda x: 1 / x)
 def log(x: jax.Array) -> jax.Array:
-    """The natural logarithm."""
+    """The natural logarithm.
+
+    Examples:
+        >>> print(f"{ml.special.log(2.0):.6f}")
+        0.693147
+    """
     return patched(unchecked_log(x), _is_unusual(x), lambda: log_of_any(x))
 
 
 @with_partials(lambda x: 1 / (1 + x))
 def log1p(x: jax.Array) -> jax.Array:
-    """log(1 + x), accurate near 0."""
+    """log(1 + x), accurate near 0.
+
+    Examples:
+        >>> print(f"{ml.special.log1p(1e-20):.3e}")  # 1 + 1e-20 would round to 1
+        1.000e-20
+    """
     return patched(_unchecked_log1p(x), _is_unusual(1 + x), lambda: jnp.log(1 + x))
 
 
@@ -61,26 +71,46 @@ def _unchecked_log1p(x: jax.Array) -> jax.Array:
     lambda x, y: power(x, y) * log(jnp.where(x == 0, 1.0, x)),
 )
 def power(x: jax.Array, y: jax.Array) -> jax.Array:
-    """x ** y, with a relative error of about 1e-16 |y log x|."""
+    """x ** y, with a relative error of about 1e-16 |y log x|.
+
+    Examples:
+        >>> print(f"{ml.special.power(4.0, 1.5):.6f}")
+        8.000000
+    """
     return patched(jnp.exp(y * unchecked_log(x)), _is_unusual(x) | ~jnp.isfinite(y), lambda: jnp.power(x, y))
 
 
 @with_partials(lambda x: sigmoid(x) * sigmoid(-x))
 def sigmoid(x: jax.Array) -> jax.Array:
-    """1 / (1 + exp(-x)), with a derivative that is accurate in both tails."""
+    """1 / (1 + exp(-x)), with a derivative that is accurate in both tails.
+
+    Examples:
+        >>> print(f"{ml.special.sigmoid(0.0):.3f} {jax.grad(ml.special.sigmoid)(50.0):.3e}")  # 1 / 2, about exp(-50)
+        0.500 1.929e-22
+    """
     small = jnp.exp(-magnitude(x))
     return jnp.where(x > 0, 1.0, small) * (1 / (1 + small))
 
 
 @with_partials(sigmoid)
 def softplus(x: jax.Array) -> jax.Array:
-    """log(1 + exp(x))."""
+    """log(1 + exp(x)), which does not overflow for a large x.
+
+    Examples:
+        >>> print(f"{ml.special.softplus(0.0):.6f} {ml.special.softplus(1000.0):.1f}")  # log 2, and about x
+        0.693147 1000.0
+    """
     return patched(jnp.where(x > 0, x, 0.0) + _unchecked_log1p(jnp.exp(-magnitude(x))), jnp.isnan(x), lambda: x)
 
 
 @with_partials(lambda x, y: sigmoid(x - y), lambda x, y: sigmoid(y - x))
 def logaddexp(x: jax.Array, y: jax.Array) -> jax.Array:
-    """log(exp(x) + exp(y))."""
+    """log(exp(x) + exp(y)), even where the exponentials would overflow or underflow.
+
+    Examples:
+        >>> print(f"{ml.special.logaddexp(1000.0, 1000.0):.6f}")  # 1000 + log 2
+        1000.693147
+    """
     value = jnp.where(x > y, x, y) + _unchecked_log1p(jnp.exp(-magnitude(x - y)))
     return patched(value, jnp.isnan(x - y), lambda: x + y)
 
@@ -96,12 +126,22 @@ unvectorised_logaddexp.__name__ = "logaddexp"
 
 
 def xlogy(x: ArrayLike, y: ArrayLike) -> jax.Array:
-    """x log y, which is 0 where x is 0. So are its derivatives there, if y is 0 too."""
+    """x log y, which is 0 where x is 0. So are its derivatives there, if y is 0 too.
+
+    Examples:
+        >>> print(f"{ml.special.xlogy(2.0, 2.0):.6f} {ml.special.xlogy(0.0, 0.0):.1f}")
+        1.386294 0.0
+    """
     return jnp.log(jnp.where(is_idle(x, y), 1.0, y)) * x
 
 
 def xlog1py(x: ArrayLike, y: ArrayLike) -> jax.Array:
-    """x log(1 + y), which is 0 where x is 0. So are its derivatives there, if y is -1."""
+    """x log(1 + y), which is 0 where x is 0. So are its derivatives there, if y is -1.
+
+    Examples:
+        >>> print(f"{ml.special.xlog1py(2.0, 1.0):.6f} {ml.special.xlog1py(0.0, -1.0):.1f}")
+        1.386294 0.0
+    """
     return jnp.log1p(jnp.where(is_idle(x, 1 + y), 0.0, y)) * x
 
 

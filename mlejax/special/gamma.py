@@ -100,21 +100,36 @@ def _tetragamma(x: jax.Array) -> jax.Array:
 
 @with_partials(_tetragamma)
 def trigamma(x: jax.Array) -> jax.Array:
-    """The second derivative of `lgamma`."""
+    """The trigamma function, which is the second derivative of `lgamma`.
+
+    Examples:
+        >>> print(f"{ml.special.trigamma(1.0):.6f}")  # pi^2 / 6
+        1.644934
+    """
     at = _raised(x)
     return patched(1 / at.z + at.trigamma, _is_unusual(x), lambda: _trigamma_of_any(x, _raised(x)))
 
 
 @with_partials(trigamma)
 def digamma(x: jax.Array) -> jax.Array:
-    """The derivative of `lgamma`."""
+    """The digamma function Gamma'(x) / Gamma(x), which is the derivative of `lgamma`.
+
+    Examples:
+        >>> print(f"{ml.special.digamma(1.0):.6f}")  # minus Euler's constant
+        -0.577216
+    """
     at = _raised(x)
     return patched(unchecked_log(at.z) + at.digamma, _is_unusual(x), lambda: _digamma_of_any(x, _raised(x)))
 
 
 @with_partials(digamma)
 def lgamma(x: jax.Array) -> jax.Array:
-    """log |Gamma(x)|. Near its zeros at 1 and 2 the error is absolute, about 1e-14."""
+    """log |Gamma(x)|. Near its zeros at 1 and 2 the error is absolute, about 1e-14.
+
+    Examples:
+        >>> print(f"{ml.special.lgamma(5.0):.6f}")  # log 4!
+        3.178054
+    """
     return patched(_stirling(_raised(x), unchecked_log), _is_unusual(x), lambda: _lgamma_of_any(x, _raised(x)))
 
 
@@ -147,14 +162,26 @@ def _digamma_rise(x: jax.Array, y: jax.Array) -> jax.Array:
 
 @with_partials(_digamma_rise, lambda x, y: digamma(x + y))
 def lgamma_rise(x: jax.Array, y: jax.Array) -> jax.Array:
-    """lgamma(x + y) - lgamma(x). It and its derivatives keep their digits however large x is."""
+    """lgamma(x + y) - lgamma(x). It and its derivatives keep their digits however large x is.
+
+    Examples:
+        >>> print(f"{ml.special.lgamma_rise(1e20, 1.0):.6f}")  # log 1e20, as Gamma(x + 1) = x Gamma(x)
+        46.051702
+    """
     low, high, distance, growth = _rise(x, y)
     value = (high.z - 0.5) * growth + distance * (unchecked_log(low.z) - 1) + (high.lgamma - low.lgamma)
     return _patched_rise(value - unchecked_log(high.product * (1 / low.product)), x, y, _lgamma_of_any)
 
 
 def betaln(a: ArrayLike, b: ArrayLike) -> jax.Array:
-    """log B(a, b), with derivatives that hold at a == b and for very large arguments."""
+    """log B(a, b), with derivatives that hold at a == b and for very large arguments.
+
+    The beta function B(a, b) is Gamma(a) Gamma(b) / Gamma(a + b).
+
+    Examples:
+        >>> print(f"{ml.special.betaln(2.0, 3.0):.6f}")  # log(1 / 12)
+        -2.484907
+    """
     # `minimum` and `maximum` would each take half of both derivatives at a tie.
     in_order = jnp.less_equal(a, b)
     small, large = jnp.where(in_order, a, b), jnp.where(in_order, b, a)

@@ -76,27 +76,52 @@ def _log_incomplete_gamma(a: Any, x: Any, lower: bool) -> jax.Array:
 
 
 def log_gammainc(a: ArrayLike, x: ArrayLike) -> jax.Array:
-    """The logarithm of `gammainc`."""
+    """The logarithm of `gammainc`, the probability that a gamma variable of shape a is below x.
+
+    Examples:
+        >>> print(f"{ml.special.log_gammainc(2.0, 1e-200):.3f}")  # about log(x^2 / 2), though x^2 underflows
+        -921.727
+    """
     return _log_incomplete_gamma(a, x, lower=True)
 
 
 def log_gammaincc(a: ArrayLike, x: ArrayLike) -> jax.Array:
-    """The logarithm of `gammaincc`."""
+    """The logarithm of `gammaincc`, the probability that a gamma variable of shape a is above x.
+
+    Examples:
+        >>> print(f"{ml.special.log_gammaincc(2.0, 1000.0):.3f}")  # log(1 + x) - x
+        -993.091
+    """
     return _log_incomplete_gamma(a, x, lower=False)
 
 
 def gammainc(a: ArrayLike, x: ArrayLike) -> jax.Array:
-    """The probability that a gamma variable of shape a is below x. NaN for a shape above 1e9."""
+    """The probability that a gamma variable of shape a is below x. NaN for a shape above 1e9.
+
+    Examples:
+        >>> print(f"{ml.special.gammainc(2.0, 1.0):.6f}")  # 1 - 2 / e
+        0.264241
+    """
     return jnp.exp(log_gammainc(a, x))
 
 
 def gammaincc(a: ArrayLike, x: ArrayLike) -> jax.Array:
-    """The probability that a gamma variable of shape a is above x. NaN for a shape above 1e9."""
+    """The probability that a gamma variable of shape a is above x. NaN for a shape above 1e9.
+
+    Examples:
+        >>> print(f"{ml.special.gammaincc(2.0, 1.0):.6f}")  # 2 / e
+        0.735759
+    """
     return jnp.exp(log_gammaincc(a, x))
 
 
 def log_betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> jax.Array:
-    """The logarithm of `betainc`."""
+    """The logarithm of `betainc`, the probability that a beta variable of shapes a and b is below x.
+
+    Examples:
+        >>> print(f"{ml.special.log_betainc(2.0, 1.0, 1e-200):.3f}")  # log(x^2), though x^2 underflows
+        -921.034
+    """
     shapes = _is_shape(a) & _is_shape(b)
     inside = shapes & jnp.greater(x, 0) & jnp.less(x, 1)
     p, q, y = jnp.where(inside, a, 1.0), jnp.where(inside, b, 1.0), jnp.where(inside, x, 0.25)
@@ -111,5 +136,10 @@ def log_betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> jax.Array:
 
 
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> jax.Array:
-    """The probability that a beta variable of shapes a and b is below x. NaN for a shape above 1e9."""
+    """The probability that a beta variable of shapes a and b is below x. NaN for a shape above 1e9.
+
+    Examples:
+        >>> print(f"{ml.special.betainc(2.0, 3.0, 0.5):.4f}")  # 11 / 16
+        0.6875
+    """
     return jnp.exp(log_betainc(a, b, x))

@@ -58,7 +58,12 @@ def _slope(x: jax.Array) -> jax.Array:
 
 @with_partials(_slope)
 def log_ndtr(x: jax.Array) -> jax.Array:
-    """The logarithm of the probability that a standard normal variable is below x."""
+    """The logarithm of the probability that a standard normal variable is below x.
+
+    Examples:
+        >>> print(f"{ml.special.log_ndtr(-40.0):.3f}")  # the probability itself underflows
+        -804.608
+    """
     _, hazard, beyond = _parts(x)
     left = x <= 0
     logarithm = unchecked_log(jnp.where(left, hazard, 1 - beyond), jnp.where(left, hazard - 1, -beyond))
