@@ -9,17 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from mlejax.base.options import Function
 from mlejax.data.cleaning import clean
 from mlejax.data.columns import with_gaps_as_nan
 from mlejax.data.datasets import Datasets
 from mlejax.distribution import Distribution, Tails
 from mlejax.model import Model
 
-Function = Callable[[Any, Any], Any]
 Limit = str | int | float | Callable[[Any], Any] | None
 """A column's name, a number, a function of the row, or no limit."""
 
 _MOST_TRIES = 100_000
+"""To draw a value that is not truncated. After that it is NaN."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from mlejax.kinds.protocol import Function
+from mlejax.base.options import Function
 from mlejax.model import Model
 
 
@@ -65,9 +65,9 @@ class Distribution(Model):
         logsf: Function | None = None,
         response: str | None = None,
         continuous: bool = False,
-        **more: Any,
+        **options: Any,
     ) -> None:
-        super().__init__(logpdf, params, sample, response=response or ("" if logcdf or logsf else None), **more)
+        super().__init__(logpdf, params, sample, response=response or ("" if logcdf or logsf else None), **options)
         self.tails = Tails.of(logcdf, logsf, response, continuous) if logcdf or logsf else None
 
     def _with_density(

@@ -10,12 +10,14 @@ from numpy.typing import ArrayLike
 from mlejax.base import limits
 from mlejax.base.labels import Labelled
 from mlejax.base.options import (
+    TOL,
     Columns,
     Constraints,
     Covariance,
     Data,
     DataOptions,
     FitOptions,
+    Function,
     MethodName,
     Missing,
     Optimiser,
@@ -46,7 +48,7 @@ from mlejax.inference.resampling.folds import assign_folds, held_out, with_rows_
 from mlejax.kinds.classes import LatentClasses
 from mlejax.kinds.effects import GroupEffects
 from mlejax.kinds.joint import Joint
-from mlejax.kinds.protocol import Function, Kind
+from mlejax.kinds.protocol import Kind
 from mlejax.kinds.rows import IndependentRows
 from mlejax.parameters.schema import named_values
 from mlejax.parameters.starts import check_declaration
@@ -102,15 +104,15 @@ class Model:
         response: str | None = None,
     ) -> None:
         _require_functions(logpdf, sample=sample, extra=extra, fisher=fisher)
-        kind = IndependentRows(logpdf, sample, extra, fisher)
-        self._definition = _defined(kind, params, starts, prepare, columns, designs, response)
+        options = ModelOptions(starts=starts, prepare=prepare, columns=columns, designs=designs, response=response)
+        self._definition = _defined(IndependentRows(logpdf, sample, extra, fisher), params, options)
 
     @classmethod
     def _of(cls, kind: Kind, params: Any, **options: Unpack[ModelOptions]) -> Self:
         """What the constructor of each other kind of likelihood ends with."""
         check_options("This model", options, ModelOptions)
         model = object.__new__(cls)
-        model._definition = _defined(kind, params, **options)
+        model._definition = _defined(kind, params, options)
         return model
 
     @classmethod
@@ -221,7 +223,7 @@ class Model:
         penalty: Penalties = None,
         constraints: Constraints = None,
         max_steps: int | None = None,
-        tol: float = 1e-10,
+        tol: float = TOL,
         progress: bool | None = None,
         rewrite: bool = True,
     ) -> Fit:
@@ -280,7 +282,7 @@ class Model:
         penalty: Penalties = None,
         constraints: Constraints = None,
         max_steps: int | None = None,
-        tol: float = 1e-10,
+        tol: float = TOL,
         progress: bool | None = None,
         rewrite: bool = True,
     ) -> Fits:
@@ -436,15 +438,9 @@ def _require_functions(*densities: Any, **optional: Any) -> None:
             raise TypeError(f"{name} must be a function, not {type(function).__name__}.")
 
 
-def _defined(
-    kind: Kind,
-    params: Any,
-    starts: Any = None,
-    prepare: Any = None,
-    columns: Any = None,
-    designs: Any = None,
-    response: Any = None,
-) -> Definition:
+def _defined(kind: Kind, params: Any, options: ModelOptions) -> Definition:
+    starts, prepare, designs = options.get("starts"), options.get("prepare"), options.get("designs")
     _require_functions(starts=starts, prepare=prepare)
     quietly(check_declaration)(with_coefficients(params, None, {}))
-    return Definition(kind, params, starts, prepare, columns or {}, read_designs(designs) if designs else {}, response)
+    designed = read_designs(designs) if designs else {}
+    return Definition(kind, params, starts, prepare, options.get("columns") or {}, designed, options.get("response"))

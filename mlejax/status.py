@@ -63,19 +63,12 @@ class Ending(enum.IntEnum):
     WALL = 13
 
 
-STATUS_OF = {
-    Ending.MAXIMUM: Status.CONVERGED,
-    Ending.SCORE_ONLY: Status.CONVERGED,
-    Ending.BOUNDARY: Status.BOUNDARY,
-    Ending.FINITE_SUPREMUM: Status.DIVERGED,
-    Ending.FLAT: Status.UNIDENTIFIED,
-    Ending.UNBOUNDED: Status.DIVERGED,
-    Ending.SPIKE: Status.DIVERGED,
-    Ending.OUT_OF_STEPS: Status.NOT_CONVERGED,
-    Ending.STALLED: Status.NOT_CONVERGED,
-    Ending.ABANDONED: Status.NOT_CONVERGED,
-    Ending.ROUNDING: Status.NOT_CONVERGED,
-    Ending.WALL: Status.NOT_CONVERGED,
-    Ending.INVALID: Status.INVALID,
-    Ending.UNMET: Status.INVALID,
+_ENDINGS = {
+    Status.CONVERGED: [Ending.MAXIMUM, Ending.SCORE_ONLY],
+    Status.BOUNDARY: [Ending.BOUNDARY],
+    Status.UNIDENTIFIED: [Ending.FLAT],
+    Status.DIVERGED: [Ending.FINITE_SUPREMUM, Ending.UNBOUNDED, Ending.SPIKE],
+    Status.NOT_CONVERGED: [Ending.OUT_OF_STEPS, Ending.STALLED, Ending.ABANDONED, Ending.ROUNDING, Ending.WALL],
+    Status.INVALID: [Ending.INVALID, Ending.UNMET],
 }
+STATUS_OF = {ending: status for status, endings in _ENDINGS.items() for ending in endings}

@@ -18,11 +18,11 @@ MOST_RESTART_BYTES = 4 * 2**30
 MOST_COVARIANCE_BYTES = 8 * 2**30
 
 
-def check_results(what: str, numbers: int) -> None:
+def check_results(what: str, numbers: int, advice: str = "Ask for fewer") -> None:
     if 8 * numbers > MOST_COVARIANCE_BYTES:
         raise ValueError(
             f"{what} would take {8 * numbers / 2**30:,.0f} GiB, and the limit is {MOST_COVARIANCE_BYTES >> 30} GiB. "
-            "Ask for fewer, or split the datasets over several calls."
+            f"{advice}, or split the datasets over several calls."
         )
 
 
@@ -70,11 +70,7 @@ def check_memory(datasets: int, restarts: int, bytes_per_run: int, covariance_el
             f"With this many parameters, restarts= is limited to {MOST_RESTART_BYTES // bytes_per_run:,}. "
             "For more, fit several times with different seed=."
         )
-    if (needed := 8 * datasets * covariance_elements) > MOST_COVARIANCE_BYTES:
-        raise ValueError(
-            f"The covariances would take {needed / 2**30:,.0f} GiB, and the limit is {MOST_COVARIANCE_BYTES >> 30} "
-            "GiB. Use cov=None, or split the datasets over several calls."
-        )
+    check_results("The covariances", datasets * covariance_elements, "Use cov=None")
 
 
 def check_level(level: float) -> None:

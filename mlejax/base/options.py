@@ -13,6 +13,10 @@ from mlejax.base.penalties import Constraint, Norm, Prior, constraints_in, penal
 from mlejax.base.robust import Cluster, CovarianceName, Hac, name_of
 from mlejax.base.wording import listing
 
+TOL = 1e-10
+"""The default of `tol=`. It leaves an estimate within 1.4e-5 standard errors of the maximum."""
+
+Function = Callable[..., Any]
 Data = Any
 """An array, a list of numbers, a series, a tuple or dict of these, or a data frame."""
 Columns = Mapping[str, Any] | Data
@@ -98,7 +102,7 @@ class Options:
     penalty: Penalties = None
     constraints: Constraints = None
     max_steps: int | None = None
-    tol: float = 1e-10
+    tol: float = TOL
     progress: bool | None = None
     rewrite: bool = True
 

@@ -94,13 +94,12 @@ def _poisoned(graph: Graph, columns: Sequence[Node], lookups: list[_Lookup], cap
             outside = Node("outside", new.inputs[1:], old.shape, np.bool_, lambda *index: is_outside(old, *index))
             lookups.append(_Lookup(old, outside))
             return call(_poison, [new, outside], like=old)
-        fed = dict(zip(new.inputs, old.inputs, strict=True))
-        return with_bodies(
-            new,
-            lambda body, feeds: _poisoned(
-                body, [n for n, f in zip(body.inputs, feeds, strict=True) if f and fed[f] in from_data], []
-            ),
-        )
+        fed = {new_input for new_input, each in zip(new.inputs, old.inputs, strict=True) if each in from_data}
+
+        def inside(body: Graph, feeds: Sequence[Node | None]) -> Graph:
+            return _poisoned(body, [node for node, feed in zip(body.inputs, feeds, strict=True) if feed in fed], [])
+
+        return with_bodies(new, inside)
 
     return graph.rewritten(rule)
 

@@ -17,8 +17,10 @@ from mlejax.solvers.common import EPS
 from mlejax.verdicts.findings import elements_moved_by
 
 _MOST_COORDINATES = 200
+"""Each costs a batch of evaluations, so of more only a spread is tested."""
 _STEPS = 10.0 ** -np.arange(2, 10)
 _AGREEMENT = 1e-4
+"""A central difference at the best of `_STEPS` is good to more than this, and a wrong rule is off by far more."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -17,6 +17,7 @@ from mlejax.verdicts import rules
 from mlejax.verdicts.findings import evaluate_around
 
 _REACHES = np.array([1e-12, 1e-9, 1e-6, 1e-4, 1e-2, 0.1, 1.0])
+"""Shares of each coordinate's size, nearest first, at which to look for what is not finite."""
 _MOST_COORDINATES = 50
 
 

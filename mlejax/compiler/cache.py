@@ -31,8 +31,7 @@ class Cache:
         with lock:
             if not slot:
                 slot.append(make())
-        value: Value = slot[0]
-        return value
+        return slot[0]
 
 
 _executables = Cache(128)
@@ -43,12 +42,7 @@ Program = Callable[..., Any]
 
 
 def compiled(
-    key: Hashable,
-    function: Program,
-    *args: Any,
-    unoptimised: bool = False,
-    serial: Program | None = None,
-    donated: int = 0,
+    key: Hashable, function: Program, *args: Any, unoptimised: bool = False, serial: Any = None, donated: int = 0
 ) -> Program:
     """`function` compiled for arguments shaped like `args`. The key must stand for all that it closes over.
 

@@ -32,7 +32,7 @@ _PRIMITIVES: dict[str, Any] = {
 
 
 def corrected(graph: Graph, parameters: Iterable[Node] = ()) -> Graph:
-    """The graph with its corrections, stable twins and checks of the library densities' domains."""
+    """The graph with its corrections, stable forms and checks of the library densities' domains."""
     moving = graph.dependents(parameters)
 
     def correct(old: Node, node: Node) -> Node | None:

@@ -9,10 +9,11 @@ from jax import lax
 
 from mlejax.compiler.graph import Graph
 
-Function = Callable[[jax.Array], tuple[jax.Array, Any]]
+Scalar = Callable[[jax.Array], tuple[jax.Array, Any]]
 """Maps a vector to a scalar and to something that is not differentiated."""
 
-_COLUMNS_AT_ONCE = 64
+COLUMNS_AT_ONCE = 64
+"""Of a large Hessian, so that its tangents fit in memory."""
 _RESTRICTIVE = {"while", "custom_vjp_call", "pure_callback"}
 
 
@@ -22,7 +23,7 @@ class Autodiff(NamedTuple):
     forward_gradient: bool = False
     forward_hessian: bool = True
 
-    def gradient(self, function: Function) -> Callable[[jax.Array], tuple[jax.Array, Any]]:
+    def gradient(self, function: Scalar) -> Callable[[jax.Array], tuple[jax.Array, Any]]:
         """A function that gives `(gradient, (value, aux))`."""
 
         def with_value(u: jax.Array) -> tuple[jax.Array, Any]:
@@ -30,21 +31,20 @@ class Autodiff(NamedTuple):
             return value, (value, aux)
 
         differentiate: Any = jax.jacfwd if self.forward_gradient else jax.grad
-        gradient: Callable[[jax.Array], tuple[jax.Array, Any]] = differentiate(with_value, has_aux=True)
-        return gradient
+        return differentiate(with_value, has_aux=True)
 
-    def hessian_product(self, function: Function, u: jax.Array, direction: jax.Array) -> jax.Array:
+    def hessian_product(self, function: Scalar, u: jax.Array, direction: jax.Array) -> jax.Array:
         gradient = self.gradient(function)
         if self.forward_hessian:
             return jax.jvp(lambda v: gradient(v)[0], (u,), (direction,))[1]
         return jax.vjp(lambda v: gradient(v)[0], u)[1](direction)[0]
 
-    def second_order(self, function: Function, u: jax.Array) -> tuple[jax.Array, Any, jax.Array, jax.Array]:
+    def second_order(self, function: Scalar, u: jax.Array) -> tuple[jax.Array, Any, jax.Array, jax.Array]:
         """The value, the undifferentiated result, the gradient and the Hessian."""
         gradient = self.gradient(function)
-        if len(u) > _COLUMNS_AT_ONCE:
+        if len(u) > COLUMNS_AT_ONCE:
             first, (value, aux) = gradient(u)
-            rows = lax.map(lambda v: self.hessian_product(function, u, v), jnp.eye(len(u)), batch_size=_COLUMNS_AT_ONCE)
+            rows = lax.map(lambda v: self.hessian_product(function, u, v), jnp.eye(len(u)), batch_size=COLUMNS_AT_ONCE)
             return value, aux, first, rows
 
         def with_gradient(v: jax.Array) -> tuple[jax.Array, Any]:

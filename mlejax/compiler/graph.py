@@ -269,5 +269,4 @@ def frozen(thing: Any) -> Hashable:
         hash(thing)
     except TypeError:
         return object()
-    key: Hashable = thing
-    return key
+    return thing

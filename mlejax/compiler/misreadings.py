@@ -70,8 +70,8 @@ def _refuse_outer_terms(graph: Graph, columns: Sequence[Node]) -> None:
     if mistake := pairs.get(graph.outputs[0]):
         count = mistake.shape[0]
         raise ValueError(
-            f"At {line_of(mistake)}, an array of shape ({count}, 1) meets one of shape ({count},), which gives a term for "
-            "each pair of rows. Flatten the first with .ravel()."
+            f"At {line_of(mistake)}, an array of shape ({count}, 1) meets one of shape ({count},), which gives a term "
+            "for each pair of rows. Flatten the first with .ravel()."
         )
 
 

@@ -39,7 +39,7 @@ _LARGEST_PRODUCT = 2**16
 """In multiplications. A library is faster beyond this."""
 
 
-class _Unsupported(Exception):
+class _NotOneKernel(Exception):
     pass
 
 
@@ -53,7 +53,7 @@ def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     def marked(*args: Any) -> Any:
         jaxpr, shapes = jax.make_jaxpr(lambda *arrays: function(*arrays), return_shape=True)(*args)
         if not all(map(_is_supported, _equations(jaxpr))):
-            raise _Unsupported
+            raise _NotOneKernel
         leaves = jax.tree.leaves(args)
 
         def inner(filled: dict[int, jax.Array]) -> Any:
@@ -76,7 +76,7 @@ def compile_serial(function: Callable[..., Any], args: Any, options: dict[str, A
     try:
         program = jax.jit(lambda *arrays: function(*arrays), donate_argnums=range(donated))
         return program.lower(*args).compile(options | _OPTIONS)
-    except (_Unsupported, jax.errors.JaxRuntimeError):
+    except (_NotOneKernel, jax.errors.JaxRuntimeError):
         return None
 
 

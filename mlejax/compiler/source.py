@@ -9,12 +9,8 @@ import jax
 
 from mlejax.compiler.graph import Node
 
-_JAX = os.path.dirname(jax.__file__)
-_LIBRARIES = (
-    _JAX,
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    *map(sysconfig.get_path, ["purelib", "stdlib"]),
-)
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LIBRARIES = (os.path.dirname(jax.__file__), _OURS, *map(sysconfig.get_path, ["purelib", "stdlib"]))
 
 
 def is_the_users(file: str) -> bool:

@@ -1,4 +1,4 @@
-"""Stable twins of textbook spellings: the same function in exact arithmetic, without the cancellation or overflow.
+"""Stable forms of textbook spellings: the same function in exact arithmetic, without the cancellation or overflow.
 
 Most come from two questions, asked of the node inside: what is 1 less this, and what is its logarithm?
 """
@@ -26,7 +26,7 @@ _LOGARITHMS: dict[str, Any] = {
 
 
 def stable_form(node: Node) -> Node | None:
-    """The node's inputs have already been replaced by their own twins."""
+    """The node's inputs have already been replaced by their own stable forms."""
     rule = _RULES.get(node.name)
     stable_one = rule and rule(*node.inputs)
     return replace(stable_one, site=stable_one.site or node.site) if stable_one and stable_one.inputs else stable_one

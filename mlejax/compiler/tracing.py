@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mlejax.base import trees
+from mlejax.base.options import Function
 from mlejax.compiler import misreadings, mistakes
 from mlejax.compiler.arithmetic import widened
 from mlejax.compiler.cache import Cache
@@ -44,11 +45,7 @@ class Traced(NamedTuple):
 
 
 def trace_density(
-    function: Callable[..., Any],
-    schema: Schema,
-    datasets: Datasets,
-    *more: Any,
-    check: Callable[..., None] | None = None,
+    function: Function, schema: Schema, datasets: Datasets, *more: Any, check: Function | None = None
 ) -> Traced:
     """As `trace_on_row`. The function gives a list: what is summed over the rows, and any term that is counted once.
 
@@ -62,7 +59,7 @@ def trace_density(
 
 
 def trace_on_row(
-    function: Callable[..., Any], schema: Schema, datasets: Datasets, *more: Any
+    function: Function, schema: Schema, datasets: Datasets, *more: Any
 ) -> tuple[Graph, tuple[int, ...], tuple[Any, ...]]:
     """Trace `function(params, row, entries, *more)`, where `entries` has one for each source, in or out of the row.
 
@@ -90,18 +87,12 @@ def trace_on_row(
         raise
 
     graph = widened(graph)
+    closed_over, live = dict(zip(graph.inputs[len(examples) :], captured, strict=True)), set(graph.nodes)
     # With data, an index that the density closes over is checked on the rows, where its result may be discarded.
-    misreadings.refuse_constant_indexes(
-        graph, {} if sources else dict(zip(graph.inputs[len(examples) :], captured, strict=True))
-    )
-    live = set(graph.nodes)
+    misreadings.refuse_constant_indexes(graph, {} if sources else closed_over)
     columns = {node: i for node, i in zip(graph.inputs[count:end], numeric, strict=True) if node in live}
     # Copies, so that later calls on a result see the numbers that the fit saw.
-    arrays = {
-        node: np.array(array) if isinstance(array, np.ndarray) else array
-        for node, array in zip(graph.inputs[len(examples) :], captured, strict=True)
-        if node in live
-    }
+    arrays = {node: np.array(a) if isinstance(a, np.ndarray) else a for node, a in closed_over.items() if node in live}
     inputs = (*graph.inputs[:count], *columns, *graph.inputs[end : len(examples)], *arrays)
     return Graph(inputs, graph.outputs), tuple(columns.values()), tuple(arrays.values())
 

@@ -1,6 +1,6 @@
 """Refuse a formula for a whole dataset that was passed as the density of one row. It would fit, and wrongly."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from mlejax.base import trees
+from mlejax.base.options import Function
 from mlejax.compiler.cache import compiled
 from mlejax.compiler.graph import Node, trace
 from mlejax.compiler.mistakes import WHOLE_DATASET
@@ -21,12 +22,7 @@ _LINEAR = {"add", "sub", "neg", "mul", "div", "reshape", "squeeze", "convert_ele
 
 
 def refuse_whole_data_formula(
-    logpdf: Callable[..., Any],
-    schema: Schema,
-    traced: Traced,
-    datasets: Datasets,
-    members: np.ndarray,
-    params: Sequence[Any],
+    logpdf: Function, schema: Schema, traced: Traced, datasets: Datasets, members: np.ndarray, params: Sequence[Any]
 ) -> None:
     """The sign is a sum, a product or a shift of one number.
 
@@ -68,7 +64,7 @@ def refuse_whole_data_formula(
 
 
 def refuse_closed_over_rows(
-    logpdf: Callable[..., Any], schema: Schema, traced: Traced, datasets: Datasets, lengths: Collection[int]
+    logpdf: Function, schema: Schema, traced: Traced, datasets: Datasets, lengths: Collection[int]
 ) -> None:
     """The sign is a sum, in which one row meets an array that is closed over, of one of the `lengths` of the data.
 
@@ -100,7 +96,7 @@ def refuse_closed_over_rows(
                     )
 
 
-def _gives_one_number(logpdf: Callable[..., Any], schema: Schema, datasets: Datasets, length: int) -> bool:
+def _gives_one_number(logpdf: Function, schema: Schema, datasets: Datasets, length: int) -> bool:
     sources = [datasets.sources[i] for i in datasets.numeric]
     columns = [jax.ShapeDtypeStruct((length,) * (s.role != "constant") + s.shape, s.column.dtype) for s in sources]
     params = [jax.ShapeDtypeStruct(leaf.shape, np.float64) for leaf in schema.leaves]
@@ -110,7 +106,7 @@ def _gives_one_number(logpdf: Callable[..., Any], schema: Schema, datasets: Data
         return False
 
 
-def _on_rows(logpdf: Callable[..., Any], schema: Schema, datasets: Datasets, *arrays: Any) -> Any:
+def _on_rows(logpdf: Function, schema: Schema, datasets: Datasets, *arrays: Any) -> Any:
     count = len(schema.leaves)
     row = trees.unflatten(datasets.template, fill_row(datasets, arrays[count:]))
     return logpdf(trees.unflatten(schema.template, arrays[:count]), row)

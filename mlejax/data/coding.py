@@ -34,6 +34,10 @@ class Coding(NamedTuple):
     by_row: bool
 
 
+Codings = Mapping[str, Coding]
+"""By the key of each design."""
+
+
 class Factor(NamedTuple):
     """One expression in a formula, and the names that it reads."""
 
@@ -102,11 +106,8 @@ class Design:
         from formulaic.transforms import TRANSFORMS
 
         # An array of the user's with an entry for each row would be matched by position.
-        context = {
-            name: value
-            for name, value in self.context.items()
-            if name not in TRANSFORMS and getattr(value, "shape", None) != (len(table),)
-        }
+        shapes = {name: getattr(value, "shape", None) for name, value in self.context.items() if name not in TRANSFORMS}
+        context = {name: self.context[name] for name, shape in shapes.items() if shape != (len(table),)}
         spec = formulaic.ModelSpec(
             formula=self.terms(columns),
             output="numpy",

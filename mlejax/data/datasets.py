@@ -2,7 +2,7 @@
 
 import math
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
@@ -129,11 +129,8 @@ class Datasets:
         begin, end = self.offsets[dataset : dataset + 2].tolist()
 
         def array(source: Source) -> Any:
-            if (
-                self.order is None
-                and source.role != "constant"
-                and (end - begin) * math.prod(source.shape) > _LARGEST_COPY
-            ):
+            is_large = (end - begin) * math.prod(source.shape) > _LARGEST_COPY
+            if is_large and self.order is None and source.role != "constant":
                 values = source.between(begin, end)
                 return values if _is_mapped(values) else np.asarray(values, source.column.dtype)
             return np.asarray(source.take(np.asarray(dataset), self.rows_of(dataset)), source.column.dtype)[()]
@@ -150,10 +147,8 @@ class Datasets:
         for same in np.split(members, np.flatnonzero(np.diff(self.lengths[members])) + 1) if len(members) else ():
             length = int(self.lengths[same[0]])
             for span in trees.spans(len(same), max(1, _LARGEST_COPY // (length * width))) if length else ():
-                yield (
-                    same[span],
-                    trees.unflatten(self.template, [self._stack(s, same[span], length) for s in self.sources]),
-                )
+                stacks = [self._stack(source, same[span], length) for source in self.sources]
+                yield same[span], trees.unflatten(self.template, stacks)
 
     def _stack(self, source: Source, members: np.ndarray, length: int) -> Any:
         if source.column.dtype is None:
@@ -162,9 +157,8 @@ class Datasets:
         if source.role == "constant":
             return np.asarray(source.take(members, members), source.column.dtype)
         if (every := -(-length // _MOST_STACKED_ROWS)) > 1:
-            entries = source.take(
-                members, self.rows((self.offsets[members, None] + np.arange(0, length, every)).ravel())
-            )
+            positions = self.offsets[members, None] + np.arange(0, length, every)
+            entries = source.take(members, self.rows(positions.ravel()))
         elif self.order is None and self.offsets[members[-1] + 1] - begin == len(members) * length:
             entries = source.between(begin, begin + len(members) * length)
         else:
@@ -211,17 +205,9 @@ class Datasets:
             return Source(column, "constant" if constant else "rows")
 
         offsets = np.concatenate([[0], np.cumsum(lengths)])
-        return replace(
-            self,
-            sources=list(map(copied, self.sources)),
-            offsets=offsets,
-            order=None,
-            weights=self.weights and copied(self.weights),
-            origins=offsets[:-1],
-            places=None,
-            weight_scale=None if self.weight_scale is None else self.weight_scale[members],
-            clusters=self.clusters and copied(self.clusters),
-        )
+        scale = None if self.weight_scale is None else self.weight_scale[members]
+        copy = self._with_each(copied, list(map(copied, self.sources)))
+        return replace(copy, offsets=offsets, order=None, origins=offsets[:-1], places=None, weight_scale=scale)
 
     def reordered(self, members: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> "Datasets":
         """As `rebuilt`, but only the constants are copied."""
@@ -238,13 +224,7 @@ class Datasets:
             return Source(Column(old.name, old.shape, old.kind, load, old.holds), source.role)
 
         some = self.chosen(members)
-        sources = [copied(source, i in reads) for i, source in enumerate(some.sources)]
-        return replace(
-            some,
-            sources=sources,
-            weights=some.weights and copied(some.weights),
-            clusters=some.clusters and copied(some.clusters),
-        )
+        return some._with_each(copied, [copied(source, i in reads) for i, source in enumerate(some.sources)])
 
     def is_on_disk(self, reads: Sequence[int]) -> bool:
         """Whether a column that is read is a memory map."""
@@ -252,6 +232,10 @@ class Datasets:
 
     def chosen(self, members: np.ndarray) -> "Datasets":
         return self.rebuilt(members, self.rows_of_all(members), self.lengths[members])
+
+    def _with_each(self, copy: Callable[[Source], Source], sources: list[Source]) -> "Datasets":
+        weights, clusters = (source and copy(source) for source in (self.weights, self.clusters))
+        return replace(self, sources=sources, weights=weights, clusters=clusters)
 
 
 def _is_mapped(array: Any) -> bool:

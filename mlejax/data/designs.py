@@ -8,7 +8,7 @@ import numpy as np
 
 from mlejax.base import limits, trees
 from mlejax.data.cleaning import NO_ROWS
-from mlejax.data.coding import Coding, Design, Factor
+from mlejax.data.coding import Coding, Codings, Design, Factor
 from mlejax.data.columns import gaps
 from mlejax.data.datasets import Datasets, Role, Source, source_of
 
@@ -33,11 +33,7 @@ def is_offset(column: str) -> bool:
 
 
 def with_designs(
-    datasets: Datasets,
-    counted: Datasets,
-    designs: Mapping[str, Design],
-    known: Mapping[str, Coding],
-    blank: bool = False,
+    datasets: Datasets, counted: Datasets, designs: Mapping[str, Design], known: Codings, blank: bool = False
 ) -> Designed:
     """`counted` is the same datasets with only the rows that count. A formula that is `known` learns nothing.
 
@@ -126,11 +122,9 @@ def _table(sources: Mapping[str, Source], factors: Sequence[Factor], owner: np.n
             return pd.Categorical(values, own.levels).remove_unused_categories()
         if own.dtype is None:
             return values if values.dtype.kind in "Mm" else pd.Series(values, dtype=object)
-        return (
-            values
-            if name in exact and values.dtype.kind == "O"
-            else values.astype(own.dtype if name in exact else float)
-        )
+        if name not in exact:
+            return values.astype(float)
+        return values if values.dtype.kind == "O" else values.astype(own.dtype)
 
     return pd.DataFrame({name: column(name, source) for name, source in sources.items()}, index=range(len(rows)))
 

@@ -42,8 +42,5 @@ def row_signatures(datasets: Datasets) -> np.ndarray:
         return np.zeros(datasets.count, np.uint64)
     now = places(datasets.lengths)
     before = now if datasets.places is None else datasets.places
-    weights, one = (
-        _mixed(datasets.weights_in_use().view(np.uint64).byteswap()),
-        _mixed(np.ones(1).view(np.uint64).byteswap()),
-    )
+    weights, one = (_mixed(each.view(np.uint64).byteswap()) for each in (datasets.weights_in_use(), np.ones(1)))
     return datasets.totals(_mixed(before) * weights - _mixed(now) * one)

@@ -14,26 +14,22 @@ class Groups(NamedTuple):
     keys: dict[str, np.ndarray]
 
 
-def group_rows(table: Table, by: Any, rows: int, option: str = "by") -> Groups:
+def group_rows(table: Table, by: Any, rows: int) -> Groups:
     """`by` is a column name, a list of names, or an array of labels."""
-    names = [by] if isinstance(by, str | int) else by
-    is_names = isinstance(names, list | tuple) and (
-        names is not by
-        or len(names) != rows
-        or (isinstance(table.template, dict) and set(names) <= set(table.template))
-    )
-    if is_names and (names is not by or all(isinstance(name, str) for name in names)):
-        columns = [table.named(name, option) for name in names]
+    is_list = isinstance(by, list | tuple) and all(isinstance(name, str) for name in by)
+    # A list with a word for each row is their labels, unless every word names a column.
+    if is_list and (len(by) != rows or (isinstance(table.template, dict) and set(by) <= set(table.template))):
+        columns = [table.named(name, "by") for name in by]
     else:
-        columns = [read_column("label", by)]
+        columns = [table.named(by, "by") if isinstance(by, str | int) else read_column("label", by)]
     if not columns:
-        raise ValueError(f"{option}= is empty. Give a column name, a list of names or an array of labels.")
+        raise ValueError("by= is empty. Give a column name, a list of names or an array of labels.")
 
     codes = np.zeros(rows, np.int64)
     member = np.zeros(0, np.int64)
     for column in columns:
         if column.shape != (rows,):
-            raise ValueError(f"{option}= needs one label for each of the {rows:,} rows, but has shape {column.shape}.")
+            raise ValueError(f"by= needs one label for each of the {rows:,} rows, but has shape {column.shape}.")
         ranks = label_codes(column)
         if (ranks < 0).any():
             row = int(np.argmax(ranks < 0))

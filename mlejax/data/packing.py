@@ -62,11 +62,8 @@ def pack(datasets: Datasets, reads: Sequence[int]) -> Packing:
             return source
         return source_of(source.column.name, source.take(members, rows[position]).reshape(*shape, *source.shape))
 
-    sources = [packed(datasets.sources[i]) for i in reads]
-    sources += [
-        source_of("weights", padded_weights.reshape(shape)),
-        source_of("slots", slots.reshape(shape[:2]) % room),
-    ]
+    own = source_of("weights", padded_weights.reshape(shape)), source_of("slots", slots.reshape(shape[:2]) % room)
+    sources = [*(packed(datasets.sources[i]) for i in reads), *own]
     result = Datasets(list(range(len(sources))), sources, offsets, origins=offsets[:-1])
     return Packing(result, owner, slot, rows[first])
 

@@ -13,6 +13,8 @@ from mlejax.data.columns import Column, common_index, read_column, read_table
 from mlejax.data.datasets import Datasets, Source
 from mlejax.data.groups import group_rows
 
+Named = dict[str, Column]
+
 
 class Collection(NamedTuple):
     """Datasets in parts that can each be traced once, with the position of each in the whole."""
@@ -119,11 +121,7 @@ def _with_extras(
 
 
 def _merge(
-    datasets: Datasets,
-    members: np.ndarray,
-    shared: dict[str, Column],
-    constants: dict[str, Column],
-    arrangement: Arrangement,
+    datasets: Datasets, members: np.ndarray, shared: Named, constants: Named, arrangement: Arrangement
 ) -> Datasets:
     template, sources = datasets.template, list(datasets.sources)
     if not isinstance(template, dict) and shared:

@@ -25,6 +25,7 @@ SAME_LEVEL = 1e-6
 _CANCELLED = 1e-11
 """A value with an error of this share of its terms has lost five digits."""
 _RETRY_STEPS = 100
+"""A retry that is still behind after so many steps is given up. One that is ahead goes on in its diagnosis."""
 _NEAR = 0.01
 """An optimiser that comes within this much log-likelihood of a maximum is finished by Newton's method."""
 
@@ -44,21 +45,17 @@ class Conditions(NamedTuple):
         return cls(np.zeros(count, bool), np.full(count, -np.inf), np.arange(count))
 
 
-Substitutes = Callable[[np.ndarray], Iterator[np.ndarray]]
+Repairs = Callable[[np.ndarray], Iterator[np.ndarray]]
 """Given the runs whose starts are not finite, yields waves of candidates of shape [those runs, draws, coordinates]."""
 
 
 def attempt(
-    engine: Engine,
-    starts: np.ndarray,
-    strategy: Strategy,
-    substitutes: Substitutes,
-    conditions: Conditions | None = None,
+    engine: Engine, starts: np.ndarray, strategy: Strategy, repairs: Repairs, conditions: Conditions | None = None
 ) -> Estimates:
     conditions = conditions or Conditions.usual(len(starts))
     result = _within_constraints(engine, starts, strategy, conditions)
     if (invalid := np.flatnonzero(result.ending == Ending.INVALID)).size and engine.layout.size:
-        repaired = _repair(engine.plain()[invalid], starts[invalid], substitutes(invalid), strategy)
+        repaired = _repair(engine.plain()[invalid], starts[invalid], repairs(invalid), strategy)
         if (found := np.isfinite(repaired).all(1)).any():
             runs, own = invalid[found], trees.take(conditions, invalid[found])
             trees.put(result, runs, _within_constraints(engine[runs], repaired[found], strategy, own))
@@ -67,7 +64,6 @@ def attempt(
 
 def _within_constraints(engine: Engine, starts: np.ndarray, strategy: Strategy, conditions: Conditions) -> Estimates:
     if engine.lagrangian is None:
-        # A run that is still behind after so many steps is given up. One that is ahead goes on in its diagnosis.
         is_retry = np.isfinite(conditions.to_beat) & (strategy.restarts is None) & strategy.is_exact
         budget = np.where(is_retry, min(_RETRY_STEPS, strategy.max_steps), strategy.max_steps)
         limited = strategy._replace(max_steps=budget) if is_retry.any() else strategy
@@ -112,8 +108,8 @@ def solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any,
         stop = np.where(np.isfinite(value), Stop.CERTIFIED, Stop.NOT_FINITE)
         return Outcome.without_derivatives(starts, value.copy(), np.zeros(count, int), stop, np.zeros(count, bool))
     if strategy.optimiser is None:
-        warm_start = strategy.rewrite and strategy.default_steps
-        return engine.approximate().maximise(starts, strategy.max_steps, warm_start, relative=relative, free=free)
+        warm = strategy.rewrite and strategy.default_steps
+        return engine.approximate().maximise(starts, strategy.max_steps, warm_start=warm, relative=relative, free=free)
     observations = engine.job.observations[engine.dataset]
     return engine.run(FirstOrder(strategy.optimiser, engine.tol, starts, observations, strategy.max_steps))
 

@@ -22,6 +22,7 @@ from mlejax.objective.terms import AddedTerm, SumOfTerms
 from mlejax.objective.windows import blocks_at
 
 _KEPT_BYTES = 2**26
+"""Of raw blocks, kept so that confirming a kernel's result need not gather them again."""
 
 
 class Job(NamedTuple):

@@ -16,8 +16,10 @@ from mlejax.verdicts.log_scale import LogScale
 _CANDIDATES = 24
 """They cost about as much to evaluate as one run does to solve."""
 _POOL = 64
+"""Of values drawn from each dataset."""
 _ROUGH_STEPS = 30
 _ROUGH_TOL = 1e-2
+"""With `_ROUGH_STEPS`, enough for a point that is only a start."""
 
 
 class Weakness(NamedTuple):
@@ -65,7 +67,7 @@ def from_the_data(engine: Engine, marks: FirstRun, weak: Weakness, seed: int, tu
     chosen = weak.adrift | (np.arange(layout.size) == weak.order[:, turn % layout.size, None])
     trials = np.where(chosen[:, None] | (rng.uniform(size=shape) < 0.15), drawn, marks.end[:, None])
     values = np.nan_to_num(values_around(engine, trials), nan=-np.inf, posinf=-np.inf)
-    return np.asarray(trials[np.arange(len(trials)), values.argmax(1)])
+    return trials[np.arange(len(trials)), values.argmax(1)]
 
 
 def _sizes(engine: Engine, rng: np.random.Generator) -> np.ndarray:

@@ -68,8 +68,7 @@ def _columns(state: newton.NewtonState) -> Any:
 def _state(columns: Any, size: int) -> newton.NewtonState:
     structure, fields = _fields(size)
     leaves = [columns[span].reshape(*shape, -1).astype(dtype, copy=False) for span, shape, dtype in fields]
-    state: newton.NewtonState = jax.tree.unflatten(structure, leaves)
-    return state
+    return jax.tree.unflatten(structure, leaves)
 
 
 @cache

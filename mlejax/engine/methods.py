@@ -26,7 +26,9 @@ from mlejax.solvers import first_order, newton
 from mlejax.solvers.common import Outcome, Stop, iterate
 
 _TINY_STEP = 8
+"""In parameters. With more, the step is worth optimising even for a small job."""
 _WORK_PER_PASS = 2**24
+"""In array elements. A first-order method returns to the host this often, so that Ctrl-C is heard."""
 
 
 class Driver(Protocol):
@@ -82,10 +84,8 @@ class Newton:
 
     def _stepper(self, chunk: Chunk) -> Callable[..., Lanes]:
         plan, size = chunk.job.plan, self._points.shape[1]
-        shapes = [
-            jax.ShapeDtypeStruct((plan.width, length), np.float64)
-            for length in (lanes.row_length(size), packed_length("second_order", size), 2)
-        ]
+        lengths = lanes.row_length(size), packed_length("second_order", size), 2
+        shapes = [jax.ShapeDtypeStruct((plan.width, length), np.float64) for length in lengths]
         args = *shapes, self._settings, jax.ShapeDtypeStruct((plan.width,), np.int32)
         function, serial = (partial(lanes.by_tiles, f, plan.narrow) for f in (lanes.step, as_one_kernel(lanes.step)))
         unoptimised = plan.unoptimised and size <= _TINY_STEP
@@ -96,8 +96,7 @@ class Newton:
         def step(table: Any, sums: Any, bounds: Any, settings: newton.Settings, running: np.ndarray) -> Lanes:
             listed = np.full(plan.width, -1, np.int32)
             listed[: np.count_nonzero(running)] = np.flatnonzero(running)
-            later: Lanes = program(table, sums, bounds, settings, listed)
-            return later
+            return program(table, sums, bounds, settings, listed)
 
         return step
 
@@ -121,8 +120,7 @@ class FirstOrder:
     def begin(self, chunk: Chunk, runs: np.ndarray) -> first_order.OptaxState:
         args = trees.take(self._runs, runs[chunk.padding])
         init = jax.vmap(partial(first_order.init, self._optimiser))
-        state: first_order.OptaxState = chunk.cropped(compiled(("init", self._key), init, *args)(*args))
-        return state
+        return chunk.cropped(compiled(("init", self._key), init, *args)(*args))
 
     def advance(self, chunk: Chunk, state: first_order.OptaxState, stragglers: int) -> first_order.OptaxState:
         job, state = chunk.job, trees.take(state, chunk.padding)

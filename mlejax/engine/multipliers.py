@@ -18,15 +18,22 @@ from mlejax.objective.terms import AddedTerm, Term
 from mlejax.solvers.common import Outcome, Stop
 
 _MOST_ROUNDS = 20
+"""The weight grows at least fivefold in each, so this is enough to reach `_HEAVIEST`."""
 _HELD_ROUNDS = 3
+"""For which the scale of a wide lasso is held."""
 _COLLAPSE = 15.0
 """A scale that has fallen by so many factors of e, and has found no maximum, is left to its diagnosis."""
-_SLIP = 1e-7
+_STALE = 1e-7
+"""In log-likelihood. Multipliers that would change the objective by more than this no longer hold."""
 _GROWTH = 5.0
+"""Of the weight in a round. It is squared after a round that did not cut the shortfall tenfold."""
 _FIRST = 3.0
 _HEAVY = 1e6
 _HEAVIEST = 1e14
 """The last three are rho times the variance of c."""
+_MET, _NEARLY_MET, _MISJUDGED = 1e-8, 1e-5, 100
+"""In standard errors: the shortfall of a constraint that is met, and of one that its digits allow no closer. And the
+factor by which a variance may have been misjudged before it is taken again."""
 
 
 class Enforced(NamedTuple):
@@ -52,7 +59,7 @@ def is_wide(engine: Engine) -> np.ndarray:
     The scale is held at first, or it would collapse while the lasso's corners are still rounded.
     """
     has_lasso = engine.lagrangian is not None and np.isfinite(engine.lagrangian.hi).any(1)
-    return np.asarray((engine.lengths <= engine.layout.size) & has_lasso & engine.layout.logarithmic.any())
+    return (engine.lengths <= engine.layout.size) & has_lasso & engine.layout.logarithmic.any()
 
 
 def enforce(engine: Engine, starts: np.ndarray, solve: Callable[..., Outcome]) -> Enforced:
@@ -95,13 +102,17 @@ def enforce(engine: Engine, starts: np.ndarray, solve: Callable[..., Outcome]) -
         short = np.max(np.abs(simple - previous) / rho / np.sqrt(variance[pending]), axis=1)
         # A constraint cannot be met more closely than the digits of its arguments allow.
         stuck, slow = short > shortfall[pending] / 2, short > shortfall[pending] / 10
-        met = (short < 1e-8) | (weight[pending] >= _HEAVY) & (short < 1e-5) & stuck | (outcome.stop == Stop.NOT_FINITE)
+        met = (
+            (short < _MET)
+            | (weight[pending] >= _HEAVY) & (short < _NEARLY_MET) & stuck
+            | (outcome.stop == Stop.NOT_FINITE)
+        )
         met |= collapsed & (outcome.stop != Stop.CERTIFIED)
         shortfall[pending] = np.where(met, 0.0, short)
         # The variances were taken at the start, which may have been far from the scale of the data.
         seen = (slopes @ outcome.covariance.full() * slopes).sum(2)
         ratio = seen / (1 - active[pending] * rho * seen) / variance[pending]
-        misjudged = (outcome.stop != Stop.CERTIFIED) | ~((ratio > 0.01) & (ratio < 100)).all(1)
+        misjudged = (outcome.stop != Stop.CERTIFIED) | ~((ratio > 1 / _MISJUDGED) & (ratio < _MISJUDGED)).all(1)
         misjudged &= (number == 0) & (outcome.stop != Stop.NOT_FINITE)
         again = (~met | misjudged | waiting) & (weight[pending] < _HEAVIEST) & (number + 1 < _MOST_ROUNDS)
 
@@ -124,15 +135,15 @@ def enforce(engine: Engine, starts: np.ndarray, solve: Callable[..., Outcome]) -
 
 def are_stale(enforced: Enforced, points: np.ndarray) -> np.ndarray:
     """Whether the multipliers are wrong for points that differ from where the solve ended. Updates `active`."""
-    engine, slipped = enforced.engine, (points != enforced.outcome.point).any(1)
-    if slipped.any():
+    engine, moved = enforced.engine, (points != enforced.outcome.point).any(1)
+    if moved.any():
         assert engine.lagrangian is not None
-        previous, rho, lo, hi = engine[slipped].added[-1].setting
-        values = engine.lagrangian.quantity.values(engine.layout.constrain(points[slipped], engine.spec[slipped]))
+        previous, rho, lo, hi = engine[moved].added[-1].setting
+        values = engine.lagrangian.quantity.values(engine.layout.constrain(points[moved], engine.spec[moved]))
         wanted = previous - rho * values
-        enforced.active[slipped] = (lo < wanted) & (wanted < hi)
-        slipped[slipped] = ~((np.clip(wanted, lo, hi) - previous) ** 2 / rho < _SLIP).all(1)
-    return slipped
+        enforced.active[moved] = (lo < wanted) & (wanted < hi)
+        moved[moved] = ~((np.clip(wanted, lo, hi) - previous) ** 2 / rho < _STALE).all(1)
+    return moved
 
 
 def _onto_the_active(outcome: Outcome, values: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,23 +9,46 @@ import numpy as np
 
 from mlejax.compiler import one_kernel
 from mlejax.compiler.cache import is_accelerator, usable_devices
+from mlejax.compiler.differentiation import COLUMNS_AT_ONCE
 from mlejax.objective.likelihood import Objective
+from mlejax.solvers.information import LARGEST_SWEPT
 
-# All in array elements.
 _CACHE = 2**14
+"""In array elements, as are the next six: what the arrays of one operation may take and stay in a core's cache."""
 _TILE_MEMORY = 2**23
 _SEGMENT_MEMORY = 2**21
+"""Of data in one transfer. `_TILE_MEMORY` is for the intermediate arrays of one tile."""
 _WORK_PER_CALL = 2**28
+"""So that a compiled call returns, and Ctrl-C is heard, within about a second."""
 _WORTH_REWRITING = 2**19
 _WORTH_OPTIMISING = 2**17
+"""With less work than these in a pass, rewriting and XLA's optimiser each take longer than they save."""
 _WORTH_THREADS = 2**16
+"""An operation on fewer elements gains nothing from threads."""
 
 _ACCELERATOR_FACTOR = 64
+"""A card wants so many times more of everything at once."""
 _NARROW = 32
+"""Lanes that a CPU steps together. A job with no more runs than this has few."""
 _RESIDENT_BYTES = 2**29
+"""Of gathered data that a chunk may keep."""
 _SMALL_JOB_ROWS = 2**14
+"""Up to here compiling is most of the cost, so jobs take standard shapes and share their programs."""
 _BLOCK_OVERHEAD = 12
 """What a block costs beyond its rows, in rows."""
+_SMALL_BLOCK, _SMALL_CAPACITY, _FEW_RESTARTS, _CHEAP_ROW = 256, 16, 256, 1000
+"""Those shapes, and the restarts of one dataset that still count as few. A dearer row is not worth padding so far."""
+_LONG_BLOCK, _PRODUCT_BLOCK = 1024, 512
+"""Rows that a block may always have, and one that goes into X'WX, for its loops to vectorise."""
+_KERNEL_TANGENTS, _PRODUCT_SPEED = 8, 16
+"""A kernel keeps only a few arrays for each row, and its matrix products are so many times faster than other work."""
+_STATE, _SEGMENT_ROWS, _LEAST_CAPACITY = 2**16, 2**16, 64
+"""Elements of the solver's state in a chunk, and the rows and blocks of a segment that repay a call."""
+_LOOP_TILE, _WIDEST_TILE = 64, 256
+"""In blocks. A loop in the density pays for each operation at each pass, however many blocks share it."""
+_WIDEST, _MODEST, _MODEST_JOB = 2048, 128, 512
+"""The lanes of a chunk, which repay the host's work in a pass. A job of fewer runs than the last takes the modest
+width."""
 
 
 class Plan(NamedTuple):
@@ -65,45 +88,55 @@ def choose_objective(plain: Objective, lengths: np.ndarray, restarts: int, rewri
 def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian: bool) -> Plan:
     density, size = objective.density, objective.layout.size
     factor = _ACCELERATOR_FACTOR if is_accelerator() else 1
-    tangents = min(size, 64) + 1 if hessian else 2
+    tangents = min(size, COLUMNS_AT_ONCE) + 1 if hessian else 2
     footprint = density.cost.widest * tangents
     work = density.cost.work * (size + 1 if hessian else 2)
     stored = max(1, sum(node.size for node in density.columns))
     if objective.kernel is not None:
-        # A kernel keeps no tangents, and its matrix products are many times faster than other work.
-        footprint, tangents, work = stored, min(stored, 8), density.cost.work + size * stored // 16
-    longest = min(max(2 * _CACHE // tangents, 1024) * factor, _TILE_MEMORY // footprint, _WORK_PER_CALL // work)
+        footprint, tangents, work = (
+            stored,
+            min(stored, _KERNEL_TANGENTS),
+            density.cost.work + size * stored // _PRODUCT_SPEED,
+        )
+    longest = min(max(2 * _CACHE // tangents, _LONG_BLOCK) * factor, _TILE_MEMORY // footprint, _WORK_PER_CALL // work)
     if objective.kernel is not None and objective.kernel.components:
         # A block is read for its predictors and again for X'WX, and should stay in the cache in between.
-        longest = min(longest, max(_CACHE // stored, 512) * factor)
+        longest = min(longest, max(_CACHE // stored, _PRODUCT_BLOCK) * factor)
     longest = _power_of_two(min(longest, _SEGMENT_MEMORY * factor // stored))
 
     total = int(lengths.sum())
-    few_runs = len(lengths) * restarts <= 32 or (len(lengths) == 1 and restarts <= 256 and factor == 1)
+    few_runs = len(lengths) * restarts <= _NARROW or (len(lengths) == 1 and restarts <= _FEW_RESTARTS and factor == 1)
     small = total <= _SMALL_JOB_ROWS
     if not any(density.per_row) and lengths.max() <= 1:
         rows = 1
     elif few_runs and small:
-        rows = min(256, longest, 256 if density.cost.work < 1000 else 2 * _power_of_two(int(lengths.max())))
+        rows = min(
+            _SMALL_BLOCK,
+            longest,
+            _SMALL_BLOCK if density.cost.work < _CHEAP_ROW else 2 * _power_of_two(int(lengths.max())),
+        )
     else:
         rows = _best_block(lengths, longest, fine=total > 8 * _SMALL_JOB_ROWS and not few_runs)
 
     most = max(1, min(_SEGMENT_MEMORY * factor // (rows * stored), _WORK_PER_CALL * factor // (rows * work)))
     lanes = _power_of_two(
-        2**16 * factor // size**2 + 32 * (size <= 64) if hessian and size else 2**16 * factor // max(size, 1)
+        _STATE * factor // size**2 + _NARROW * (size <= COLUMNS_AT_ONCE)
+        if hessian and size
+        else _STATE * factor // max(size, 1)
     )
     if few_runs:
-        tile, capacity = 1, min(16 if small else max(64, 2**16 // rows), most)
-        width = min(_NARROW, lanes) if hessian and size <= 24 else 1
+        tile, capacity = 1, min(_SMALL_CAPACITY if small else max(_LEAST_CAPACITY, _SEGMENT_ROWS // rows), most)
+        width = min(_NARROW, lanes) if hessian and size <= LARGEST_SWEPT else 1
     else:
-        # A loop in the density pays for each operation at each pass, however many blocks share it.
-        wanted = 64 if density.cost.has_loop else _CACHE // (rows * footprint)
+        wanted = _LOOP_TILE if density.cost.has_loop else _CACHE // (rows * footprint)
         if objective.kernel is not None:
-            wanted = _CACHE // 4 // rows if objective.kernel.components else 256
-        tile = _power_of_two(min(wanted * factor**2, _TILE_MEMORY * factor // (rows * footprint), most, 256 * factor))
-        width = min(lanes, (2048 if hessian else 32) * factor, 8 * _power_of_two(max(most, 16)))
-        width = min(width, 128 * factor) if len(lengths) * restarts < 512 * factor else width
-        capacity = min(max(width, 2**16 // rows), most)
+            wanted = _CACHE // 4 // rows if objective.kernel.components else _WIDEST_TILE
+        tile = _power_of_two(
+            min(wanted * factor**2, _TILE_MEMORY * factor // (rows * footprint), most, _WIDEST_TILE * factor)
+        )
+        width = min(lanes, (_WIDEST if hessian else _NARROW) * factor, 8 * _power_of_two(max(most, 16)))
+        width = min(width, _MODEST * factor) if len(lengths) * restarts < _MODEST_JOB * factor else width
+        capacity = min(max(width, _SEGMENT_ROWS // rows), most)
         tile = min(tile, _power_of_two(capacity))
     narrow = min(width, _NARROW) if hessian and factor == 1 else width
     devices = usable_devices()
@@ -128,7 +161,11 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
 
 
 def _best_block(lengths: np.ndarray, longest: int, fine: bool) -> int:
-    """The block length that wastes least, from a ladder that is coarse unless the work is worth a compilation."""
+    """The block length that wastes least, from a ladder that is coarse unless the work is worth a compilation.
+
+    The coarse ladder goes by factors of 4, and the fine by 9%. Lengths are multiples of 4, which vectorise, and are
+    costed on a sample of the datasets.
+    """
     exponents = np.arange(0, math.log2(longest) + 1e-9, 1 / 8 if fine else 2)
     ladder = np.unique(np.ceil(np.append(2**exponents, longest) / 4) * 4).clip(max=longest).astype(int)
     sample, counts = np.unique(lengths[:: max(1, len(lengths) // 4096)], return_counts=True)

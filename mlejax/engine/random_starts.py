@@ -9,6 +9,9 @@ from mlejax.parameters.layout import Layout
 
 _REPAIR_DRAWS = 128
 _WAVE = 16
+"""Of the `_REPAIR_DRAWS` candidates, so many are tried at a time, nearest first."""
+_ADRIFT, _FAR_LOOSER = 30, 1e3
+"""A coordinate is adrift if one row leaves it this spread, or this many times that of the best in its array."""
 
 
 class FirstRun(NamedTuple):
@@ -51,7 +54,7 @@ class _DataScale:
 
     def __init__(self, layout: Layout, marks: FirstRun) -> None:
         self._layout, self._given = layout, marks.spec
-        anchored = marks.spread < 30
+        anchored = marks.spread < _ADRIFT
         self._logs = np.where(anchored, marks.end, marks.start)
         self._values = layout.constrain(marks.end, marks.spec)
         self._spreads = np.zeros_like(self._values)
@@ -61,7 +64,7 @@ class _DataScale:
             if piece.transform.size and not layout.logarithmic[where].all():
                 spreads = piece.transform.spreads(u, piece.spec(marks.spec), marks.spread[:, where])
                 best = spreads.argmin(1)[:, None]
-                adrift = ~(spreads < 1e3 * spreads[each, best])
+                adrift = ~(spreads < _FAR_LOOSER * spreads[each, best])
                 values = self._values[:, piece.elements]
                 self._values[:, piece.elements] = np.where(adrift, values[each, best], values)
                 self._spreads[:, piece.elements] = np.where(adrift, spreads[each, best], spreads)
@@ -81,7 +84,7 @@ class _DataScale:
                 drawn = values[:, piece.elements]
                 drawn = drawn if piece.transform.is_elementwise else np.sort(drawn)
                 points[:, piece.coordinates] = piece.transform.unconstrain(drawn, piece.spec(self._given))
-        return np.asarray(points)
+        return points
 
 
 def repairs(layout: Layout, starts: np.ndarray, seed: int) -> Iterator[np.ndarray]:

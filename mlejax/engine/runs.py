@@ -21,7 +21,9 @@ from mlejax.solvers import newton
 from mlejax.solvers.common import Evaluation, Outcome, Stop
 
 _STRAGGLER_SHARE = 8
+"""A chunk stops when one in so many of its runs is left, and those are pooled with others."""
 _NARROWEST_SHARE = 32
+"""Fewer runs than this for each device are not worth spreading."""
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,6 @@ class Engine:
         return replace(
             self, dataset=self.dataset[runs], view=trees.take(self.view, runs), added=added, lagrangian=lagrangian
         )
-
-    def within(self, lagrangian: Lagrangian) -> "Engine":
-        return replace(self, lagrangian=lagrangian)
 
     def approximate(self) -> "Engine":
         """The same runs with the job's stand-in for the observed information, if it has one."""
@@ -137,6 +136,7 @@ class Engine:
         self,
         points: np.ndarray,
         max_steps: Any,
+        *,
         warm_start: bool = False,
         bounded: bool = False,
         anchored: bool = False,
@@ -191,13 +191,10 @@ class Engine:
         workers, devices = self.job.plan.workers, self.job.plan.devices
 
         def call(number: int) -> Any:
+            part, own_workers = self[groups[number]], workers if len(groups) == 1 else 1
             with jax.default_device(devices[number % len(devices)]):
-                return on_device(groups[number])
-
-        def on_device(group: np.ndarray) -> Any:
-            part = self[group]
-            view = part.view._replace(spec=part.spec)
-            return function(group, Chunk(self.job, part.dataset, view, part.added, workers if len(groups) == 1 else 1))
+                chunk = Chunk(self.job, part.dataset, part.view._replace(spec=part.spec), part.added, own_workers)
+                return function(groups[number], chunk)
 
         return self.job.threads.map(call, range(len(groups)), workers)
 

@@ -18,18 +18,23 @@ from mlejax.solvers.common import ACCURATE
 from mlejax.status import Ending, Verdict
 from mlejax.verdicts import evidence
 from mlejax.verdicts.log_scale import LogScale
+from mlejax.verdicts.rules import LONG_SUM
 
 _RETRY_WAVES = [range(1, 6), range(6, 18), range(18, 48)]
+"""The numbers of the further starts. A dataset gets the next wave only if its runs do not yet agree."""
 _FAR_FROM_QUADRATIC = 2.5
 """The solver's `skew` beyond which a regular maximum is often not the only one."""
 _FEW_ROWS = 12.5
 """With fewer observations than this for each parameter, maxima are more often several, and less skew is enough."""
 _OUT_OF_THE_RUNNING = 5.0
+"""Maxima this far below a regular one are no sign of another above it."""
 _ON_THE_WAY = 1e-3
 """A run that halted this close to a supremum was on its way there."""
 
 Suggest = Callable[[np.ndarray, np.ndarray, range], np.ndarray]
 """From all the starts, some runs and the numbers of their restarts, to better starts than random ones, or NaN."""
+_COLLAPSED, _PINNED = 5, 1e-9
+"""On a spike, a logarithm has fallen by so many units, or a spread is this share of its coordinate."""
 
 
 class Search(NamedTuple):
@@ -91,8 +96,7 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy, suggest: Sugg
         chosen, passed_over[troubled] = _choose(runs, owner)
         trees.put(best, troubled, trees.take(runs, chosen))
         settled = _is_settled(best, runs, owner) if asked is None else best.ending <= Ending.BOUNDARY
-        pending = pending[~settled[pending]]
-        if not pending.size:
+        if not (pending := pending[~settled[pending]]).size:
             break
     return _counted(best, runs, owner, passed_over)
 
@@ -114,7 +118,7 @@ def _may_be_lost(engine: Engine, first: Estimates, strategy: Strategy) -> np.nda
     final |= is_wide(engine) & (ending == Ending.SPIKE)
     if strategy.optimiser is not None:
         final |= (ending == Ending.OUT_OF_STEPS) | (ending == Ending.STALLED)
-    return np.asarray(~final & (strategy.default_steps | (ending != Ending.OUT_OF_STEPS)))
+    return ~final & (strategy.default_steps | (ending != Ending.OUT_OF_STEPS))
 
 
 def _first_run(
@@ -136,7 +140,7 @@ def _first_run(
     spread = np.where(lost, np.abs(starts) + 1, spread)
     # What has collapsed onto a spike, or run off into rounding error, says nothing of the scale of the data.
     astray = layout.coordinates_behind(first.verdicts == Verdict.DIVERGING) & layout.logarithmic
-    astray = astray & (np.abs(end - starts) > 5) | (spread < 1e-9 * np.abs(end))
+    astray = astray & (np.abs(end - starts) > _COLLAPSED) | (spread < _PINNED * np.abs(end))
     astray = astray & (first.ending == Ending.SPIKE)[:, None] | (first.ending == Ending.ROUNDING)[:, None]
     return random_starts.FirstRun(starts, end, np.where(astray | np.isnan(spread), np.inf, spread), engine.spec), weak
 
@@ -155,7 +159,7 @@ def _informed(
 
 
 def same_level(a: np.ndarray, b: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    return np.asarray(np.abs(a - b) <= SAME_LEVEL + 1e-13 * np.abs(a) + 2 * noise)
+    return np.abs(a - b) <= SAME_LEVEL + LONG_SUM * np.abs(a) + 2 * noise
 
 
 def _choose(runs: Estimates, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -168,15 +172,9 @@ def _choose(runs: Estimates, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]
         return result[group]
 
     has_maximum = highest(np.isin(runs.ending, [Ending.MAXIMUM, Ending.SCORE_ONLY, Ending.BOUNDARY, Ending.FLAT])) > 0
-    standing = np.select(
-        [
-            np.isin(runs.ending, [Ending.INVALID, Ending.ABANDONED, Ending.UNMET]),
-            runs.ending == Ending.ROUNDING,
-            (runs.ending == Ending.SPIKE) & has_maximum,
-        ],
-        [0.0, 1.0, 2.0],
-        3.0,
-    )
+    void = np.isin(runs.ending, [Ending.INVALID, Ending.ABANDONED, Ending.UNMET])
+    spurious = (runs.ending == Ending.SPIKE) & has_maximum
+    standing = np.select([void, runs.ending == Ending.ROUNDING, spurious], [0.0, 1.0, 2.0], 3.0)
     eligible = standing == highest(standing)
     top = highest(np.where(eligible, runs.objective, -np.inf))
     noise = highest(np.where(eligible & (runs.objective == top), runs.rounding, 0.0))
@@ -198,7 +196,6 @@ def _is_settled(best: Estimates, runs: Estimates, owner: np.ndarray) -> np.ndarr
     agrees |= (runs.ending == Ending.ABANDONED) & (best.ending[owner] == Ending.WALL)
     agrees |= (runs.ending == best.ending[owner]) & np.isin(runs.ending, [Ending.SPIKE, Ending.UNBOUNDED, Ending.WALL])
     failed = np.isin(runs.ending, [Ending.ROUNDING, Ending.INVALID, Ending.UNMET])
-    # Maxima that are far below a regular one are no sign of another above it.
     failed |= (best.ending[owner] == Ending.MAXIMUM) & (runs.objective < best.objective[owner] - _OUT_OF_THE_RUNNING)
     total, support, dissent = (
         np.bincount(owner, each, len(best.objective)) for each in (None, agrees, ~agrees & ~failed)
@@ -206,12 +203,6 @@ def _is_settled(best: Estimates, runs: Estimates, owner: np.ndarray) -> np.ndarr
     many = total > _RETRY_WAVES[0].stop
     has_verdict = (best.ending < Ending.OUT_OF_STEPS) | (best.ending == Ending.WALL)
     # All the runs may well fall onto one plateau, so that takes more of them.
-    unanimous = (
-        (dissent == 0)
-        & (support > 1 + (best.ending != Ending.MAXIMUM))
-        & has_verdict
-        & (many | (best.ending != Ending.FLAT))
-    )
-    return np.asarray(
-        unanimous | many & ((support > 2) & (best.ending <= Ending.FINITE_SUPREMUM) | (best.ending == Ending.UNMET))
-    )
+    unanimous = (dissent == 0) & (support > 1 + (best.ending != Ending.MAXIMUM)) & has_verdict
+    unanimous &= many | (best.ending != Ending.FLAT)
+    return unanimous | many & ((support > 2) & (best.ending <= Ending.FINITE_SUPREMUM) | (best.ending == Ending.UNMET))

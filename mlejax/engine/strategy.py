@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import optax
 
 from mlejax.base import limits
-from mlejax.base.options import Options
+from mlejax.base.options import TOL, Options
 
 NEWTON_STEPS = 1000
 _FIRST_ORDER_STEPS = 10_000
@@ -21,7 +21,7 @@ class Strategy(NamedTuple):
 
     hessian: bool = True
     rewrite: bool = False
-    tol: float = Options.tol
+    tol: float = TOL
     approximation: str | None = None
     optimiser: Any = None
     max_steps: Any = NEWTON_STEPS

@@ -8,6 +8,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from typing import Any
 
 _QUIET_SECONDS = 2.0
+"""Shorter work needs no progress bar."""
 
 
 class Threads:

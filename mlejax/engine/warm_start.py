@@ -14,11 +14,15 @@ from mlejax.solvers.information import Information, dot
 
 _STRIDE = 12
 _SPARSER_STRIDE = 60
+"""A subsample takes every `_STRIDE`-th block. On very many rows, one of every so many comes first."""
 _LEAST_BLOCKS = 4
 _LEAST_ROWS_PER_PARAMETER = 40
+"""A smaller subsample, or one of fewer than `_LEAST_BLOCKS`, is too unlike the data to save any steps."""
 _SUBSAMPLE_STEPS = 60
 _CHEAP_STEPS = 12
+"""On all the rows, after at most `_SUBSAMPLE_STEPS`. If more are needed, exact steps will do better."""
 _ROUGH_TOL = 0.5
+"""A subsample's maximum is about this far from the true one for each parameter, so no more is asked of it."""
 
 
 def warm_start(
@@ -78,11 +82,8 @@ def _leap_if_last(before: newton.NewtonState, state: newton.NewtonState, tol: fl
     gain, earlier = np.asarray(state.predicted), np.asarray(before.predicted)
     last = np.isfinite(earlier) & (4 * gain**2 < earlier * tolerance(tol, np.asarray(state.at.error)))
     last &= np.asarray(state.is_newton) & (np.asarray(state.stop) == Stop.RUNNING)
-    return state._replace(
-        point=np.where(last, state.trial, state.point),
-        steps=np.asarray(state.steps) + last,
-        stop=np.where(last, int(Stop.HALTED), state.stop),
-    )
+    point, stop = np.where(last, state.trial, state.point), np.where(last, int(Stop.HALTED), state.stop)
+    return state._replace(point=point, steps=state.steps + last, stop=stop)
 
 
 @np.errstate(all="ignore")

@@ -1,6 +1,5 @@
 """Parameters that take their number and their labels from the columns that they multiply."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,13 +7,14 @@ import numpy as np
 
 from mlejax.base import trees
 from mlejax.base.wording import listing
-from mlejax.data.coding import Coding
+from mlejax.data.coding import Codings
 from mlejax.data.datasets import Datasets
 from mlejax.data.designs import is_offset
 from mlejax.parameters.declare import Parameter, free
 from mlejax.parameters.schema import Schema, is_value
 
 _FIRST_ROWS = 64
+"""A column that varies among these is no intercept, and need not be read further."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def coefficients(*names: Any, intercept: bool = False) -> Coefficients:
     return Coefficients(names, intercept)
 
 
-def with_coefficients(params: Any, datasets: Datasets | None, codings: Mapping[str, Coding]) -> Any:
+def with_coefficients(params: Any, datasets: Datasets | None, codings: Codings) -> Any:
     """The declaration with each of `ml.coefficients` made a parameter. Without data, any parameter stands in."""
     if callable(params):
         return lambda data: with_coefficients(params(data), datasets, codings)
@@ -48,7 +48,7 @@ def with_coefficients(params: Any, datasets: Datasets | None, codings: Mapping[s
     return trees.unflatten(template, [declared(leaf) for _, leaf in leaves])
 
 
-def _parameter(wanted: Coefficients, datasets: Datasets, codings: Mapping[str, Coding]) -> Parameter:
+def _parameter(wanted: Coefficients, datasets: Datasets, codings: Codings) -> Parameter:
     template = datasets.template if isinstance(datasets.template, dict) else {}
     columns: list[int | None] = [None] * wanted.intercept
     labels, is_labelled = ["Intercept"] * wanted.intercept, wanted.intercept

@@ -6,7 +6,8 @@ from mlejax.base.estimates import Estimates
 from mlejax.fitting.restrictions import Restrictions
 from mlejax.status import Verdict
 
-_DEPENDENT = 1e-10
+_DEPENDENT, _DETERMINED = 1e-10, 1e-7
+"""Shares that count as 0: of a constraint that the others do not imply, and of a variance that they leave."""
 
 
 def restricted(found: Estimates, active: np.ndarray, restrictions: Restrictions) -> Estimates:
@@ -43,5 +44,5 @@ def projected(cov: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarr
     sizes, vectors = np.linalg.eigh(inner / units / units.mT)
     root = (vectors / np.sqrt(np.where(sizes > _DEPENDENT, sizes, np.inf))[:, None, :]).mT @ (carried / units)
     rest = cov - root.mT @ root
-    determined = rest.diagonal(0, 1, 2) <= 1e-7 * cov.diagonal(0, 1, 2)
+    determined = rest.diagonal(0, 1, 2) <= _DETERMINED * cov.diagonal(0, 1, 2)
     return np.where(determined[:, :, None] | determined[:, None, :], 0.0, rest), (sizes > _DEPENDENT).sum(1)

@@ -1,7 +1,6 @@
 """The estimates as a pure JAX function of the data, the weights and the penalties."""
 
 import math
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ from mlejax.base import limits, trees
 from mlejax.base.options import Options
 from mlejax.base.penalties import Norm, penalties_in
 from mlejax.compiler.cache import Cache
-from mlejax.data.coding import Coding
+from mlejax.data.coding import Codings
 from mlejax.data.columns import is_column
 from mlejax.data.datasets import Datasets
 from mlejax.data.designs import with_designs
@@ -46,16 +45,14 @@ def estimate(definition: Definition, data: Any, weights: Any, options: Options) 
     def declared(scale: int, template: Any = template) -> tuple[Datasets, Starts]:
         stand_ins = [_stand_in(leaf, scale) if path in unknown else leaf for path, leaf in leaves]
         ((_, datasets),) = read_one(trees.unflatten(template, stand_ins), Extras(), kind.arrangement).parts
-        codings: Mapping[str, Coding] = {}
+        codings: Codings = {}
         if definition.designs:
             datasets, codings = _with_designs(definition, datasets, weights, unknown)
         guesses = None
         if definition.starts is not None:
             guesses = [(some, definition.starts(s)) for some, s in datasets.stacks(np.arange(0 if unknown else 1))]
-        params, batch = (
-            with_coefficients(definition.params, datasets, codings),
-            Batch(1, datasets.dataset, guesses=guesses),
-        )
+        params = with_coefficients(definition.params, datasets, codings)
+        batch = Batch(1, datasets.dataset, guesses=guesses)
         return datasets, resolve_starts(params, options.start, options.fixed, batch)
 
     datasets, starts = declared(1)

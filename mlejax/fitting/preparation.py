@@ -13,7 +13,7 @@ from mlejax.base.penalties import penalties_in
 from mlejax.checks.indices import index_faults
 from mlejax.data.arrangements import Parts
 from mlejax.data.cleaning import NO_ROWS, Faults, clean, show_gaps
-from mlejax.data.coding import Coding
+from mlejax.data.coding import Coding, Codings
 from mlejax.data.designs import Designed, with_designs
 from mlejax.data.reading import Collection, Extras, read_many, read_one
 from mlejax.fitting.coefficients import with_coefficients
@@ -62,9 +62,7 @@ def read_problem(
     return _prepare(definition, data, designed, options, many), options
 
 
-def _designed(
-    definition: Definition, collection: Collection, options: Options, known: Mapping[str, Coding]
-) -> Designed:
+def _designed(definition: Definition, collection: Collection, options: Options, known: Codings) -> Designed:
     """Which rows count depends on the columns that the density reads, so where rows are dropped it is traced first."""
     ((_, datasets),) = collection.parts
     counted, _ = clean(datasets, (), options.missing, collection.sampled)

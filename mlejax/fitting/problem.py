@@ -38,13 +38,7 @@ class Definition(NamedTuple):
     """The name of the column whose density this is, where that is known. It is "" for the only column."""
 
     def part(
-        self,
-        schema: Schema,
-        members: np.ndarray,
-        datasets: Datasets,
-        traced: Traced,
-        rewrite: bool,
-        like: Part | None = None,
+        self, schema: Schema, members: np.ndarray, datasets: Datasets, traced: Traced, rewrite: bool, like: Any = None
     ) -> Part:
         part = Part(members, datasets, traced, self.kind.observations(datasets, traced))
         return self.kind.prepared(part, schema, rewrite, like if like and like.traced is traced else None)

@@ -1,6 +1,5 @@
 """All that a result shows, and how a search's estimates are finished for it."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from mlejax.base import trees
 from mlejax.base.estimates import Estimates, Optima, Recipe
 from mlejax.data.cleaning import Faults
-from mlejax.data.coding import Coding
+from mlejax.data.coding import Codings
 from mlejax.data.datasets import places
 from mlejax.engine.attempts import SAME_LEVEL
 from mlejax.engine.search import Search, same_level
@@ -37,7 +36,7 @@ class Record(NamedTuple):
     optima: Optima
     faults: Faults
     notes: Faults
-    codings: Mapping[str, Coding]
+    codings: Codings
 
     def chosen(self, datasets: np.ndarray) -> "Record":
         begin, end = np.searchsorted(self.optima.dataset, [datasets, datasets + 1])

@@ -27,6 +27,7 @@ from mlejax.parameters.starts import Starts
 _IMPORTED_BY = os.getpid()
 _TASKS_PER_THREAD = 8
 _ELEMENTS_PER_TASK = 2**20
+"""About 8 MB of data. Small batches are cut finer, into `_TASKS_PER_THREAD`, so that no worker is left waiting."""
 
 
 class _Task(NamedTuple):

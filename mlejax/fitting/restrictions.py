@@ -1,6 +1,7 @@
 """Penalties and constraints, traced and laid out for the engine."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -71,7 +72,7 @@ class Restrictions(NamedTuple):
         # A multiplier is free for an equality, positive for an inequality, and within the strength for the lasso.
         strength, infinite = by_run(self.lasso[:, self.shrunk]), by_run(np.full(len(inequalities), np.inf))
         lo, hi = np.hstack([np.where(inequalities, 0.0, -infinite), -strength]), np.hstack([infinite, strength])
-        return engine.within(Lagrangian(self.constrained, lo, hi))
+        return replace(engine, lagrangian=Lagrangian(self.constrained, lo, hi))
 
     def cost(self, values: np.ndarray) -> np.ndarray:
         """What the penalties subtract from the log-likelihood."""

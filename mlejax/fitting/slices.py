@@ -1,6 +1,7 @@
 """Fit one slice of a batch: as many datasets as memory comfortably holds the working of."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from mlejax.engine.strategy import Strategy
 from mlejax.fitting.corrected_estimates import restricted
 from mlejax.fitting.problem import Problem
 from mlejax.fitting.record import finished, optima_of
-from mlejax.kinds.protocol import Part
+from mlejax.kinds.protocol import Part, Symmetry
 from mlejax.parameters.schema import Schema
 from mlejax.parameters.starts import Batch, assign
 from mlejax.status import AT_A_LIMIT, Ending, Verdict
@@ -32,8 +33,10 @@ _HISTORY = ("steps", "origin", "concave", "skew", "finishing", "active", "starts
 def search_slice(problem: Problem, part: Part, engine: Engine, strategy: Strategy) -> tuple[Engine, Search]:
     """Also gives the engine with the problem's restrictions."""
     engine = problem.restrictions.applied_to(engine)
-    suggest = partial(_easier_maxima, problem, part, engine, strategy) if part.symmetry and strategy.hessian else None
-    result = search(engine, problem.starts.point[part.members[engine.dataset]], strategy, suggest)
+    suggest = part.symmetry and partial(_easier_maxima, problem, part.symmetry, engine, strategy)
+    result = search(
+        engine, problem.starts.point[part.members[engine.dataset]], strategy, suggest if strategy.hessian else None
+    )
     if part.symmetry:
         _put_in_order(part, engine, result.best, strategy)
     return engine, result
@@ -70,19 +73,12 @@ def _redundant(engine: Engine, found: Estimates, start: np.ndarray) -> np.ndarra
 
 
 def _easier_maxima(
-    problem: Problem,
-    part: Part,
-    engine: Engine,
-    strategy: Strategy,
-    starts: np.ndarray,
-    runs: np.ndarray,
-    numbers: range,
+    problem: Problem, symmetry: Symmetry, engine: Engine, strategy: Strategy, *wanted: Any
 ) -> np.ndarray:
-    """Starts of shape [runs, numbers, coordinates], or NaN."""
-    assert part.symmetry is not None
-    points, roughly = [], Strategy(rewrite=strategy.rewrite, tol=_START_TOL)
+    """A `Suggest` for the search: starts of shape [runs, numbers, coordinates], or NaN."""
+    (starts, runs, numbers), points, roughly = wanted, [], Strategy(rewrite=strategy.rewrite, tol=_START_TOL)
     for span in trees.spans(len(runs), max(1, _RUNS_AT_ONCE // len(numbers))):
-        easier = part.symmetry.easier(engine.dataset[runs[span]], numbers, strategy.seed)
+        easier = symmetry.easier(engine.dataset[runs[span]], numbers, strategy.seed)
         each = np.repeat(runs[span], len(numbers))
         own = problem._replace(parts=[easier], starts=problem.starts._replace(spec=engine.spec[each]))
         outcome = own.engine(easier, engine.job.threads, roughly).maximise(starts[each], _START_STEPS)

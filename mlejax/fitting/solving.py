@@ -24,7 +24,9 @@ from mlejax.kinds.protocol import Part
 from mlejax.status import Ending
 
 _SLICE_BYTES = 2**25
+"""Of working memory for the runs of one slice."""
 _EXPLAINED_IN_FULL = 20
+"""Finding the row and the line at fault takes a pass over each dataset by itself."""
 _UNEXPLAINED = "No start gives a finite log-likelihood and derivatives. Fit this dataset alone to see the row at fault."
 _NO_BETTER = "No other start that was tried is any better."
 _OVERFLOWS = f"The sum over the rows overflows. {_NO_BETTER}"
@@ -54,7 +56,8 @@ def fit_problem(problem: Problem, options: Options, many: bool, executor: Any = 
             for dataset, (found, maxima) in fit_slices(problem, options, part, wanted, most, threads):
                 trees.put(estimates, part.members[dataset], found)
                 optima.append(maxima._replace(dataset=part.members[dataset][maxima.dataset]))
-            faults |= _explained(problem, part, wanted, estimates, threads, strategy, len(faults) - len(problem.faults))
+            so_far = len(faults) - len(problem.faults)
+            faults |= _explained(problem, part, wanted, estimates, threads, strategy.hessian, so_far)
     every = trees.concatenate(optima)
     every = trees.take(every, np.argsort(every.dataset, kind="stable"))
     estimates.loglik[:] *= scale
@@ -76,13 +79,7 @@ def _fit_here(
 
 
 def _explained(
-    problem: Problem,
-    part: Part,
-    fitted: np.ndarray,
-    found: Estimates,
-    threads: Threads,
-    strategy: Strategy,
-    so_far: int,
+    problem: Problem, part: Part, fitted: np.ndarray, found: Estimates, threads: Threads, hessian: bool, so_far: int
 ) -> Faults:
     """Why each of the datasets that had no start had none, and which line stopped those that met a wall."""
 
@@ -97,6 +94,6 @@ def _explained(
     for dataset in invalid[: max(_EXPLAINED_IN_FULL - so_far, 0)]:
         cause = explain(alone(dataset), problem.starts.point[member := int(part.members[dataset])])
         faults[member] = f"{cause} {_NO_BETTER}" if cause else otherwise
-    for dataset in walled[:_EXPLAINED_IN_FULL] if part.units is None and strategy.hessian else ():
+    for dataset in walled[:_EXPLAINED_IN_FULL] if part.units is None and hessian else ():
         faults[int(part.members[dataset])] = explain_wall(alone(dataset), found.point[part.members[dataset]])
     return faults

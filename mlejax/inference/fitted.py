@@ -29,7 +29,9 @@ from mlejax.status import AT_A_LIMIT
 
 _SLICE_BYTES = 2**26
 _SINGULAR = 1e-14
+"""Times the size: an eigenvalue of a correlation matrix that is only rounding error."""
 _RUNNERS_UP = 3
+"""So many of the other optima are kept, as starts for profiles."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Draw new responses from a fitted model. A draw depends on the seed, its replicate and its row alone."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,40 +16,36 @@ from mlejax.objective.mapping import RowFunction, map_rows
 from mlejax.objective.sampling import Helper
 
 
-class Simulation(NamedTuple):
-    sampler: Helper
+def sampler_of(subset: Subset, purpose: str) -> Helper:
+    datasets, traced = subset.part.datasets, subset.part.traced
+    if subset.problem.sampled:
+        raise ValueError(f"{purpose} simulates from the model, which says nothing of sampling_weights=.")
+    if datasets.observations()[subset.dataset].max() > limits.MOST_SIMULATED_ROWS:
+        raise ValueError(f"{purpose} is limited to {limits.MOST_SIMULATED_ROWS:,} rows, with counts expanded.")
+    sampler = subset.problem.kind.sampler(subset.part, subset.layout.schema, purpose)
+    now = subset.problem.kind.trace(subset.layout.schema, datasets)
+    if (now.density.as_written.key, frozen(now.captured)) != (
+        traced.density.as_written.key,
+        frozen(traced.captured),
+    ):
+        raise ValueError(f"{purpose} runs the model's functions, and what they read has changed. Fit again.")
+    return sampler
 
-    @classmethod
-    def of(cls, subset: Subset, purpose: str) -> "Simulation":
-        datasets, traced = subset.part.datasets, subset.part.traced
-        if subset.problem.sampled:
-            raise ValueError(f"{purpose} simulates from the model, which says nothing of sampling_weights=.")
-        if datasets.observations()[subset.dataset].max() > limits.MOST_SIMULATED_ROWS:
-            raise ValueError(f"{purpose} is limited to {limits.MOST_SIMULATED_ROWS:,} rows, with counts expanded.")
-        sampler = subset.problem.kind.sampler(subset.part, subset.layout.schema, purpose)
-        now = subset.problem.kind.trace(subset.layout.schema, datasets)
-        if (now.density.as_written.key, frozen(now.captured)) != (
-            traced.density.as_written.key,
-            frozen(traced.captured),
-        ):
-            raise ValueError(f"{purpose} runs the model's functions, and what they read has changed. Fit again.")
-        return cls(sampler)
 
-    def columns(self, subset: Subset, values: np.ndarray, number: np.ndarray, seed: int) -> dict[str, np.ndarray]:
-        """What is drawn for the `expanded` datasets of the members, by the name of its column."""
-        (graph, reads, captured, writes), datasets = self.sampler, expanded(subset)
+def simulated_columns(
+    sampler: Helper, subset: Subset, values: np.ndarray, number: np.ndarray, seed: int
+) -> dict[str, np.ndarray]:
+    """What is drawn for the `expanded` datasets of the members, by the name of its column."""
+    (graph, reads, captured, writes), datasets = sampler, expanded(subset)
 
-        def of_row(own: Any, captured: Any, place: jax.Array, *row: Any) -> list[jax.Array]:
-            values, seeds = own
-            return graph(*subset.layout.schema.split(values), *row, jnp.append(seeds, place), *captured)
+    def of_row(own: Any, captured: Any, place: jax.Array, *row: Any) -> list[jax.Array]:
+        values, seeds = own
+        return graph(*subset.layout.schema.split(values), *row, jnp.append(seeds, place), *captured)
 
-        task = RowFunction(("sample", graph.key), of_row, reads, captured, 8 * max(node.size for node in graph.nodes))
-        own = values, np.column_stack([np.full(len(subset), seed), number])
-        drawn = trees.concatenate([rows.results for rows in map_rows(task, datasets, np.arange(len(subset)), own)])
-        return {datasets.sources[i].column.name: column for i, column in zip(writes, drawn, strict=True)}
-
-    def draw(self, subset: Subset, values: np.ndarray, number: np.ndarray, seed: int) -> tuple[Datasets, Traced]:
-        return with_draws(subset, self.columns(subset, values, number, seed))
+    task = RowFunction(("sample", graph.key), of_row, reads, captured, 8 * max(node.size for node in graph.nodes))
+    own = values, np.column_stack([np.full(len(subset), seed), number])
+    drawn = trees.concatenate([rows.results for rows in map_rows(task, datasets, np.arange(len(subset)), own)])
+    return {datasets.sources[i].column.name: column for i, column in zip(writes, drawn, strict=True)}
 
 
 def expanded(subset: Subset) -> Datasets:

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from mlejax.base import limits
+from mlejax.base.options import Function
 from mlejax.compiler.tracing import Traced, one_number, trace_density, with_one_more_column
 from mlejax.data.datasets import Datasets, source_of
 from mlejax.data.kmeans import guess_classes, standardised
-from mlejax.kinds.protocol import Feature, Function, Part, Symmetry
+from mlejax.kinds.protocol import Feature, Part, Symmetry
 from mlejax.kinds.rows import IndependentRows
 from mlejax.objective.approximations import approximated
 from mlejax.objective.likelihood import Objective

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mlejax.base import limits
+from mlejax.base.options import Function
 from mlejax.compiler.cache import is_accelerator
 from mlejax.compiler.graph import Graph, Node
 from mlejax.compiler.tracing import Traced, one_number, trace_density
@@ -18,7 +19,7 @@ from mlejax.data.clusters import with_clusters
 from mlejax.data.columns import Column
 from mlejax.data.datasets import Datasets, Source
 from mlejax.data.packing import pack
-from mlejax.kinds.protocol import FOLDS, Feature, Function, Part
+from mlejax.kinds.protocol import FOLDS, Feature, Part
 from mlejax.kinds.rows import IndependentRows
 from mlejax.objective.mapping import map_at
 from mlejax.objective.quadrature import Marginal, marginal

@@ -6,11 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from mlejax.base.options import Function
 from mlejax.compiler.misreadings import refuse_wrong_terms
 from mlejax.compiler.tracing import Traced, as_numbers, trace_density
 from mlejax.data.arrangements import AsWholes
 from mlejax.data.datasets import Datasets
-from mlejax.kinds.protocol import FOLDS, Feature, Function, Kind, Part
+from mlejax.kinds.protocol import FOLDS, Feature, Kind, Part
 from mlejax.parameters.schema import Schema
 
 

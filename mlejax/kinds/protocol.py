@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from mlejax.base.options import Function
 from mlejax.compiler.tracing import Traced
 from mlejax.data.arrangements import Arrangement, ByRows
 from mlejax.data.cleaning import Faults, clean
@@ -16,7 +17,6 @@ from mlejax.objective.sampling import Helper, trace_sampler
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.schema import Schema
 
-Function = Callable[..., Any]
 Feature = Literal[
     "weights", "sampling_weights", "dropping", "estimate", "scoring", "em", "scores", "dependence", "log_densities",
     "simulation", "resampling_rows", "resampling_clusters", "folds", "class_probabilities", "effects",

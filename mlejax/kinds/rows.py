@@ -6,20 +6,17 @@ from typing import Any
 import jax
 import numpy as np
 
+from mlejax.base.options import Function
 from mlejax.compiler.tracing import Traced, as_numbers, one_number, trace_density
 from mlejax.compiler.whole_data import refuse_closed_over_rows, refuse_whole_data_formula
 from mlejax.data.datasets import Datasets
-from mlejax.kinds.protocol import FOLDS, Feature, Function, Kind, Part
+from mlejax.kinds.protocol import FOLDS, Feature, Kind, Part
 from mlejax.parameters.schema import Schema
 
 
 class IndependentRows(Kind):
     def __init__(
-        self,
-        logpdf: Function,
-        sample: Function | None = None,
-        extra: Function | None = None,
-        fisher: Function | None = None,
+        self, logpdf: Function, sample: Function | None, extra: Function | None = None, fisher: Function | None = None
     ) -> None:
         self.logpdf, self.sample, self.extra, self.fisher = logpdf, sample, extra, fisher
 

@@ -9,14 +9,17 @@ import numpy as np
 from jax import random
 from jax.scipy import stats
 
-import mlejax as ml
+from mlejax import special
+from mlejax.distribution import Distribution
+from mlejax.model import Model
 from mlejax.models.frames import labels, like, of_numbers, stacked
+from mlejax.parameters.declare import free, positive, positive_definite
 
 _LARGEST_UNROLLED = 6
 _of_reals = partial(of_numbers, continuous=True)
 
 
-def normal() -> "ml.Distribution":
+def normal() -> Distribution:
     """The normal distribution, with the mean `loc` and the standard deviation `scale`.
 
     Examples:
@@ -26,7 +29,7 @@ def normal() -> "ml.Distribution":
     """
     return _of_reals(
         lambda p, x: stats.norm.logpdf(x, p["loc"], p["scale"]),
-        {"loc": 0.0, "scale": ml.positive(1.0)},
+        {"loc": 0.0, "scale": positive(1.0)},
         lambda key, p: p["loc"] + p["scale"] * random.normal(key),
         lambda x: {"loc": x.mean(1), "scale": x.std(1)},
         logcdf=lambda p, x: stats.norm.logcdf(x, p["loc"], p["scale"]),
@@ -34,7 +37,7 @@ def normal() -> "ml.Distribution":
     )
 
 
-def lognormal() -> "ml.Distribution":
+def lognormal() -> Distribution:
     """The lognormal distribution. `mu` and `sigma` are the mean and standard deviation of the logarithm.
 
     Examples:
@@ -44,7 +47,7 @@ def lognormal() -> "ml.Distribution":
     """
     return _of_reals(
         lambda p, x: stats.norm.logpdf(jnp.log(x), p["mu"], p["sigma"]) - jnp.log(x),
-        {"mu": 0.0, "sigma": ml.positive(1.0)},
+        {"mu": 0.0, "sigma": positive(1.0)},
         lambda key, p: jnp.exp(p["mu"] + p["sigma"] * random.normal(key)),
         lambda x: _moments(np.log(x), "mu", "sigma"),
         logcdf=lambda p, x: stats.norm.logcdf(jnp.log(jnp.maximum(x, 0)), p["mu"], p["sigma"]),
@@ -59,7 +62,7 @@ def _moments(x: np.ndarray, mean: str, deviation: str) -> dict[str, np.ndarray]:
     return {mean: centre, deviation: np.sqrt((np.where(finite, x - centre[:, None], 0.0) ** 2).sum(1) / finite.sum(1))}
 
 
-def exponential() -> "ml.Distribution":
+def exponential() -> Distribution:
     """The exponential distribution, whose `rate` is 1 over its mean.
 
     Examples:
@@ -69,14 +72,14 @@ def exponential() -> "ml.Distribution":
     """
     return _of_reals(
         lambda p, x: stats.expon.logpdf(x, scale=1 / p["rate"]),
-        {"rate": ml.positive(1.0)},
+        {"rate": positive(1.0)},
         lambda key, p: random.exponential(key) / p["rate"],
         lambda x: {"rate": 1 / x.mean(1)},
         logsf=lambda p, x: -p["rate"] * jnp.maximum(x, 0),
     )
 
 
-def uniform() -> "ml.Distribution":
+def uniform() -> Distribution:
     """The uniform distribution from 0 to `high`.
 
     The estimate is the largest value, so the status is always `BOUNDARY`, and the fit warns.
@@ -90,14 +93,14 @@ def uniform() -> "ml.Distribution":
     """
     return _of_reals(
         lambda p, x: jnp.where((x >= 0) & (x <= p["high"]), -jnp.log(p["high"]), -np.inf),
-        {"high": ml.positive(1.0)},
+        {"high": positive(1.0)},
         lambda key, p: p["high"] * random.uniform(key),
         lambda x: {"high": x.max(1) * (1 + 1 / x.shape[1])},
         logcdf=lambda p, x: jnp.log(jnp.clip(x / p["high"], 0, 1)),
     )
 
 
-def gamma() -> "ml.Distribution":
+def gamma() -> Distribution:
     """The gamma distribution, with a `shape` and a `scale` whose product is its mean.
 
     Examples:
@@ -107,15 +110,15 @@ def gamma() -> "ml.Distribution":
     """
     return _of_reals(
         lambda p, x: stats.gamma.logpdf(x, p["shape"], scale=p["scale"]),
-        {"shape": ml.positive(1.0), "scale": ml.positive(1.0)},
+        {"shape": positive(1.0), "scale": positive(1.0)},
         lambda key, p: p["scale"] * random.gamma(key, p["shape"]),
         lambda x: {"shape": x.mean(1) ** 2 / x.var(1), "scale": x.var(1) / x.mean(1)},
-        logcdf=lambda p, x: ml.special.log_gammainc(p["shape"], jnp.maximum(x, 0) / p["scale"]),
-        logsf=lambda p, x: ml.special.log_gammaincc(p["shape"], jnp.maximum(x, 0) / p["scale"]),
+        logcdf=lambda p, x: special.log_gammainc(p["shape"], jnp.maximum(x, 0) / p["scale"]),
+        logsf=lambda p, x: special.log_gammaincc(p["shape"], jnp.maximum(x, 0) / p["scale"]),
     )
 
 
-def beta() -> "ml.Distribution":
+def beta() -> Distribution:
     """The beta distribution on (0, 1), with the shapes `a` and `b`. Its mean is a / (a + b).
 
     Examples:
@@ -131,15 +134,15 @@ def beta() -> "ml.Distribution":
 
     return _of_reals(
         lambda p, x: stats.beta.logpdf(x, p["a"], p["b"]),
-        {"a": ml.positive(1.0), "b": ml.positive(1.0)},
+        {"a": positive(1.0), "b": positive(1.0)},
         lambda key, p: random.beta(key, p["a"], p["b"]),
         starts,
-        logcdf=lambda p, x: ml.special.log_betainc(p["a"], p["b"], jnp.clip(x, 0, 1)),
-        logsf=lambda p, x: ml.special.log_betainc(p["b"], p["a"], 1 - jnp.clip(x, 0, 1)),
+        logcdf=lambda p, x: special.log_betainc(p["a"], p["b"], jnp.clip(x, 0, 1)),
+        logsf=lambda p, x: special.log_betainc(p["b"], p["a"], 1 - jnp.clip(x, 0, 1)),
     )
 
 
-def student_t() -> "ml.Distribution":
+def student_t() -> Distribution:
     """Student's t distribution with `df` degrees of freedom, centred on `loc` and stretched by `scale`.
 
     Examples:
@@ -158,12 +161,12 @@ def student_t() -> "ml.Distribution":
         central = jnp.abs(z) < 1e-3
         near, far = jnp.where(central, z, 0.0), jnp.where(central, 1.0, z)
         series = jnp.log(0.5 + stats.t.pdf(0.0, df) * near * (1 - (df + 1) / (6 * df) * near**2))
-        tail = ml.special.log_betainc(df / 2, 0.5, df / (df + far**2)) - np.log(2)
+        tail = special.log_betainc(df / 2, 0.5, df / (df + far**2)) - np.log(2)
         return jnp.where(central, series, jnp.where(z < 0, tail, jnp.log1p(-jnp.exp(tail))))
 
     return _of_reals(
         lambda p, x: stats.t.logpdf(x, p["df"], p["loc"], p["scale"]),
-        {"df": ml.positive(5.0), "loc": 0.0, "scale": ml.positive(1.0)},
+        {"df": positive(5.0), "loc": 0.0, "scale": positive(1.0)},
         lambda key, p: p["loc"] + p["scale"] * random.t(key, p["df"]),
         starts,
         logcdf=logcdf,
@@ -171,7 +174,7 @@ def student_t() -> "ml.Distribution":
     )
 
 
-def weibull() -> "ml.Distribution":
+def weibull() -> Distribution:
     """The Weibull distribution, with a `shape` and a `scale`. The probability beyond x is exp(-(x / scale)^shape).
 
     Examples:
@@ -190,14 +193,14 @@ def weibull() -> "ml.Distribution":
 
     return _of_reals(
         logpdf,
-        {"shape": ml.positive(1.0), "scale": ml.positive(1.0)},
+        {"shape": positive(1.0), "scale": positive(1.0)},
         lambda key, p: random.weibull_min(key, p["scale"], p["shape"]),
         starts,
         logsf=lambda p, x: jnp.where(x > 0, -((jnp.where(x > 0, x, 1.0) / p["scale"]) ** p["shape"]), 0.0),
     )
 
 
-def gev() -> "ml.Distribution":
+def gev() -> Distribution:
     """The generalised extreme value distribution, with `loc`, `scale` and `shape`. The shape is minus SciPy's `c`.
 
     Examples:
@@ -233,10 +236,10 @@ def gev() -> "ml.Distribution":
         scale = np.maximum((high - low) / 1.57, (middle - least) / 4)
         return {"loc": middle - 0.37 * scale, "scale": scale}
 
-    return _of_reals(logpdf, {"loc": 0.0, "scale": ml.positive(1.0), "shape": 0.0}, draw, starts, logcdf=logcdf)
+    return _of_reals(logpdf, {"loc": 0.0, "scale": positive(1.0), "shape": 0.0}, draw, starts, logcdf=logcdf)
 
 
-def multivariate_normal() -> "ml.Model":
+def multivariate_normal() -> Model:
     """The multivariate normal distribution, with the vector `mean` and the covariance matrix `cov`.
 
     The data are an array with a row for each observation, or a frame whose columns name the elements.
@@ -249,7 +252,7 @@ def multivariate_normal() -> "ml.Model":
 
     def params(data: Any) -> dict[str, Any]:
         size, names = stacked(data, np).shape[-1], labels(data)
-        return {"mean": ml.free(np.zeros(size), labels=names), "cov": ml.positive_definite(np.eye(size), labels=names)}
+        return {"mean": free(np.zeros(size), labels=names), "cov": positive_definite(np.eye(size), labels=names)}
 
     def logpdf(p: Any, row: Any) -> jax.Array:
         return multivariate_normal_logpdf(stacked(row), p["mean"], p["cov"])
@@ -262,7 +265,7 @@ def multivariate_normal() -> "ml.Model":
     def sample(key: Any, p: Any, row: Any) -> Any:
         return like(row, random.multivariate_normal(key, p["mean"], p["cov"]))
 
-    return ml.Model(logpdf, params, sample, starts=starts)
+    return Model(logpdf, params, sample, starts=starts)
 
 
 def multivariate_normal_logpdf(x: jax.Array, mean: jax.Array, cov: jax.Array) -> jax.Array:

@@ -6,10 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax, random
-from jax.scipy import special, stats
+from jax.scipy import stats
+from jax.scipy.special import gammaln, ndtri, xlogy
 
-import mlejax as ml
+from mlejax import special
+from mlejax.distribution import Distribution
+from mlejax.model import Model
 from mlejax.models.frames import labels, like, of_numbers, only, stacked
+from mlejax.parameters.declare import positive, simplex, unit_interval
 
 
 def if_count(k: Any, logpmf: Any, most: Any = np.inf) -> jax.Array:
@@ -19,7 +23,7 @@ def if_count(k: Any, logpmf: Any, most: Any = np.inf) -> jax.Array:
 def poisson_tails(mean: Any, k: Any) -> tuple[jax.Array, jax.Array]:
     """The log probabilities of k or less, and of more."""
     shape = jnp.floor(jnp.maximum(k, 0)) + 1
-    below, above = ml.special.log_gammaincc(shape, mean), ml.special.log_gammainc(shape, mean)
+    below, above = special.log_gammaincc(shape, mean), special.log_gammainc(shape, mean)
     return jnp.where(k < 0, -np.inf, below), jnp.where(k < 0, 0.0, above)
 
 
@@ -29,8 +33,8 @@ def negative_binomial_logpmf(mean: Any, size: Any, k: Any) -> jax.Array:
 
 def negative_binomial_tails(mean: Any, size: Any, k: Any) -> tuple[jax.Array, jax.Array]:
     shape = jnp.floor(jnp.maximum(k, 0)) + 1
-    below = ml.special.log_betainc(size, shape, size / (size + mean))
-    above = ml.special.log_betainc(shape, size, mean / (size + mean))
+    below = special.log_betainc(size, shape, size / (size + mean))
+    above = special.log_betainc(shape, size, mean / (size + mean))
     return jnp.where(k < 0, -np.inf, below), jnp.where(k < 0, 0.0, above)
 
 
@@ -48,7 +52,7 @@ def draw_poisson(key: Any, mean: Any) -> jax.Array:
 
     start = first, stats.poisson.pmf(first, rate), u
     k, _, _ = lax.while_loop(lambda s: (s[2] > s[1]) & ((s[0] < rate) | (s[1] > 1e-17)), next_count, start)
-    z = special.ndtri(u)
+    z = ndtri(u)
     return jnp.where(mean > 1e4, jnp.round(mean + jnp.sqrt(mean) * z + (z**2 - 1) / 6), k).astype(int)
 
 
@@ -57,7 +61,7 @@ def draw_negative_binomial(key: Any, mean: Any, size: Any) -> jax.Array:
     return draw_poisson(second, mean * random.gamma(first, size) / size)
 
 
-def bernoulli() -> "ml.Distribution":
+def bernoulli() -> Distribution:
     """The Bernoulli distribution: a value is 1 with the probability `prob`, and otherwise 0.
 
     Examples:
@@ -67,13 +71,13 @@ def bernoulli() -> "ml.Distribution":
     """
     return of_numbers(
         lambda p, k: if_count(k, stats.bernoulli.logpmf(k, p["prob"]), 1),
-        {"prob": ml.unit_interval(0.5)},
+        {"prob": unit_interval(0.5)},
         lambda key, p: random.bernoulli(key, p["prob"]),
         lambda k: {"prob": k.mean(1)},
     )
 
 
-def binomial(trials: int | str = "trials", successes: str = "successes") -> "ml.Model":
+def binomial(trials: int | str = "trials", successes: str = "successes") -> Model:
     """The binomial distribution, in which each trial is a success with the probability `prob`.
 
     If `trials` is a number the data are the counts of successes. Otherwise `trials` and `successes` both name columns.
@@ -99,10 +103,10 @@ def binomial(trials: int | str = "trials", successes: str = "successes") -> "ml.
         k, n = np.broadcast_arrays(*both(data))
         return {"prob": k.sum(1) / n.sum(1)}
 
-    return ml.Model(logpdf, {"prob": ml.unit_interval(0.5)}, sample, starts=starts)
+    return Model(logpdf, {"prob": unit_interval(0.5)}, sample, starts=starts)
 
 
-def categorical(k: int) -> "ml.Distribution":
+def categorical(k: int) -> Distribution:
     """The categorical distribution, for codes from 0 to k - 1. `probs` has the probability of each.
 
     Examples:
@@ -117,7 +121,7 @@ def categorical(k: int) -> "ml.Distribution":
 
     return of_numbers(
         lambda p, code: if_count(code, jnp.log(p["probs"])[jnp.clip(1 * code, 0, k - 1).astype(int)], k - 1),
-        {"probs": ml.simplex(np.full(k, 1 / k))},
+        {"probs": simplex(np.full(k, 1 / k))},
         lambda key, p: random.choice(key, k, p=p["probs"]),
         starts,
     )
@@ -128,7 +132,7 @@ def _shares(counts: np.ndarray) -> dict[str, np.ndarray]:
     return {"probs": counts / counts.sum(1, keepdims=True)}
 
 
-def multinomial() -> "ml.Model":
+def multinomial() -> Model:
     """The multinomial distribution, with the probability of each class in `probs`.
 
     The data are rows of counts: an array, or a frame whose columns name the classes.
@@ -141,19 +145,19 @@ def multinomial() -> "ml.Model":
 
     def params(data: Any) -> dict[str, Any]:
         size = stacked(data, np).shape[-1]
-        return {"probs": ml.simplex(np.full(size, 1 / size), labels=labels(data))}
+        return {"probs": simplex(np.full(size, 1 / size), labels=labels(data))}
 
     def logpdf(p: Any, row: Any) -> jax.Array:
         k = 1.0 * stacked(row)
-        return special.gammaln(k.sum() + 1) + if_count(k, special.xlogy(k, p["probs"]) - special.gammaln(k + 1)).sum()
+        return gammaln(k.sum() + 1) + if_count(k, xlogy(k, p["probs"]) - gammaln(k + 1)).sum()
 
     def sample(key: Any, p: Any, row: Any) -> Any:
         return like(row, random.multinomial(key, 1.0 * stacked(row).sum(), p["probs"]).astype(int))
 
-    return ml.Model(logpdf, params, sample, starts=lambda data: _shares(stacked(data, np).sum(1)))
+    return Model(logpdf, params, sample, starts=lambda data: _shares(stacked(data, np).sum(1)))
 
 
-def poisson() -> "ml.Distribution":
+def poisson() -> Distribution:
     """The Poisson distribution of counts, with the mean `rate`.
 
     Examples:
@@ -163,7 +167,7 @@ def poisson() -> "ml.Distribution":
     """
     return of_numbers(
         lambda p, k: stats.poisson.logpmf(k, p["rate"]),
-        {"rate": ml.positive(1.0)},
+        {"rate": positive(1.0)},
         lambda key, p: draw_poisson(key, p["rate"]),
         lambda k: {"rate": k.mean(1)},
         logcdf=lambda p, k: poisson_tails(p["rate"], k)[0],
@@ -171,7 +175,7 @@ def poisson() -> "ml.Distribution":
     )
 
 
-def negative_binomial() -> "ml.Distribution":
+def negative_binomial() -> Distribution:
     """The negative binomial distribution of counts, with a `mean` and a `size`. The variance is mean + mean^2 / size.
 
     Examples:
@@ -181,7 +185,7 @@ def negative_binomial() -> "ml.Distribution":
     """
     return of_numbers(
         lambda p, k: negative_binomial_logpmf(p["mean"], p["size"], k),
-        {"mean": ml.positive(1.0), "size": ml.positive(1.0)},
+        {"mean": positive(1.0), "size": positive(1.0)},
         lambda key, p: draw_negative_binomial(key, p["mean"], p["size"]),
         lambda k: {"mean": k.mean(1), "size": k.mean(1) / np.maximum(k.var(1) / k.mean(1) - 1, 0.1)},
         logcdf=lambda p, k: negative_binomial_tails(p["mean"], p["size"], k)[0],

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-import mlejax as ml
+from mlejax.distribution import Distribution
 
 
 def stacked(columns: Any, xp: Any = jnp) -> Any:
@@ -28,7 +28,7 @@ def only(row: Any) -> Any:
 
 def of_numbers(
     logpdf: Callable[..., Any], params: Any, draw: Callable[..., Any], starts: Callable[..., Any], **tails: Any
-) -> "ml.Distribution":
+) -> Distribution:
     """`draw(key, params)` gives one value. `starts(x)` takes an array [datasets, rows]."""
 
     def sample(key: Any, p: Any, row: Any) -> Any:
@@ -37,7 +37,7 @@ def of_numbers(
     def from_data(data: Any) -> Any:
         return starts(np.asarray(only(data), float).reshape(len(only(data)), -1))
 
-    return ml.Distribution(lambda p, row: logpdf(p, only(row)), params, sample, starts=from_data, **tails)
+    return Distribution(lambda p, row: logpdf(p, only(row)), params, sample, starts=from_data, **tails)
 
 
 def like(row: Any, vector: Any) -> Any:

@@ -8,12 +8,13 @@ import numpy as np
 from jax import random
 from jax.scipy import stats
 
-import mlejax as ml
+from mlejax.model import Model
 from mlejax.models.continuous import multivariate_normal_logpdf
 from mlejax.models.frames import labels, like, stacked
+from mlejax.parameters.declare import free, positive, positive_definite, simplex
 
 
-def normal_mixture(k: int) -> "ml.Model":
+def normal_mixture(k: int) -> Model:
     """A mixture of `k` normal distributions, with `weights`, `means` and the standard deviations `sds`.
 
     For rows that are vectors, `means` has a row for each class, and the list `covs` takes the place of `sds`.
@@ -26,12 +27,12 @@ def normal_mixture(k: int) -> "ml.Model":
     """
 
     def params(data: Any) -> dict[str, Any]:
-        x, weights = stacked(data, np), ml.simplex(np.full(k, 1 / k))
+        x, weights = stacked(data, np), simplex(np.full(k, 1 / k))
         if x.ndim == 1:
-            return {"weights": weights, "means": np.arange(1.0 * k), "sds": ml.positive(np.ones(k))}
+            return {"weights": weights, "means": np.arange(1.0 * k), "sds": positive(np.ones(k))}
         names, size = labels(data), x.shape[1]
-        means = ml.free(np.repeat(np.arange(1.0 * k)[:, None], size, axis=1), labels=names and [None, names])
-        return {"weights": weights, "means": means, "covs": [ml.positive_definite(np.eye(size), labels=names)] * k}
+        means = free(np.repeat(np.arange(1.0 * k)[:, None], size, axis=1), labels=names and [None, names])
+        return {"weights": weights, "means": means, "covs": [positive_definite(np.eye(size), labels=names)] * k}
 
     def starts(data: Any) -> dict[str, Any]:
         """Equal shares of the rows, in the order of the first column."""
@@ -64,4 +65,4 @@ def normal_mixture(k: int) -> "ml.Model":
         ordered = {name: value[each, order] for name, value in p.items() if name != "covs"}
         return ordered if "sds" in p else ordered | {"covs": list(np.stack(p["covs"], 1)[each, order].swapaxes(0, 1))}
 
-    return ml.Model.latent(logpdf, params, k, sample, starts=starts, relabel=relabel)
+    return Model.latent(logpdf, params, k, sample, starts=starts, relabel=relabel)

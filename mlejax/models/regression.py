@@ -14,16 +14,18 @@ import numpy as np
 from jax import random
 from jax.scipy import stats
 
-import mlejax as ml
 from mlejax.data.coding import response_of
+from mlejax.distribution import Distribution
+from mlejax.fitting.coefficients import coefficients
 from mlejax.models import discrete
+from mlejax.parameters.declare import positive
 
 Columns = str | Sequence[str]
 
 
 def linear_regression(
     y: str = "y", x: Columns = "x", *, intercept: bool | None = None, offset: Any = None
-) -> "ml.Distribution":
+) -> Distribution:
     """Linear regression, with the coefficients `beta` and normal errors of the standard deviation `scale`.
 
     Examples:
@@ -32,19 +34,19 @@ def linear_regression(
         [1. 3.] 1.000
     """
     return _regression(
-        _Design(y, x, intercept, offset),
+        _LinearPredictor(y, x, intercept, offset),
         lambda p, eta, y: stats.norm.logpdf(y, eta, p["scale"]),
         lambda key, p, eta: eta + p["scale"] * random.normal(key),
         lambda y: (y.mean(1), {"scale": y.std(1)}),
         lambda p, eta, y: (stats.norm.logcdf(y, eta, p["scale"]), stats.norm.logsf(y, eta, p["scale"])),
         continuous=True,
-        scale=ml.positive(1.0),
+        scale=positive(1.0),
     )
 
 
 def logistic_regression(
     y: str = "y", x: Columns = "x", *, intercept: bool | None = None, offset: Any = None
-) -> "ml.Distribution":
+) -> Distribution:
     """Logistic regression, for a response of 0 or 1. The coefficients `beta` are on the scale of the log odds.
 
     Examples:
@@ -53,7 +55,7 @@ def logistic_regression(
         [0.5, 4.0]
     """
     return _regression(
-        _Design(y, x, intercept, offset),
+        _LinearPredictor(y, x, intercept, offset),
         lambda p, eta, y: discrete.if_count(y, y * eta - jax.nn.softplus(eta), 1),
         lambda key, p, eta: random.bernoulli(key, jax.nn.sigmoid(eta)),
         lambda y: (np.log(y.mean(1) / (1 - y.mean(1))), {}),
@@ -62,7 +64,7 @@ def logistic_regression(
 
 def poisson_regression(
     y: str = "y", x: Columns = "x", *, intercept: bool | None = None, offset: Any = None
-) -> "ml.Distribution":
+) -> Distribution:
     """Poisson regression, for counts, with the coefficients `beta` and a log link.
 
     Examples:
@@ -71,7 +73,7 @@ def poisson_regression(
         [2. 3.]
     """
     return _regression(
-        _Design(y, x, intercept, offset),
+        _LinearPredictor(y, x, intercept, offset),
         lambda p, eta, y: stats.poisson.logpmf(y, jnp.exp(eta)),
         lambda key, p, eta: discrete.draw_poisson(key, jnp.exp(eta)),
         lambda y: (np.log(y.mean(1)), {}),
@@ -81,7 +83,7 @@ def poisson_regression(
 
 def negative_binomial_regression(
     y: str = "y", x: Columns = "x", *, intercept: bool | None = None, offset: Any = None
-) -> "ml.Distribution":
+) -> Distribution:
     """Negative binomial regression, for counts, with the coefficients `beta` and a log link.
 
     The variance is mean + mean^2 / `size`.
@@ -92,16 +94,16 @@ def negative_binomial_regression(
         [2. 3.] 1.16
     """
     return _regression(
-        _Design(y, x, intercept, offset),
+        _LinearPredictor(y, x, intercept, offset),
         lambda p, eta, y: discrete.negative_binomial_logpmf(jnp.exp(eta), p["size"], y),
         lambda key, p, eta: discrete.draw_negative_binomial(key, jnp.exp(eta), p["size"]),
         lambda y: (np.log(y.mean(1)), {}),
         lambda p, eta, y: discrete.negative_binomial_tails(jnp.exp(eta), p["size"], y),
-        size=ml.positive(1.0),
+        size=positive(1.0),
     )
 
 
-class _Design:
+class _LinearPredictor:
     def __init__(self, y: str, x: Columns, intercept: bool | None, offset: Any) -> None:
         self.y, self.is_plain, self.designs = y, True, None
         self._names, self._intercept = (x,) if isinstance(x, str) else tuple(x), intercept
@@ -121,7 +123,7 @@ class _Design:
         return not isinstance(first := data[self._names[0]], dict) and np.ndim(first) == axes
 
     def coefficients(self, data: Any) -> Any:
-        return ml.coefficients(*self._names, intercept=self.has_intercept(data, 1))
+        return coefficients(*self._names, intercept=self.has_intercept(data, 1))
 
     def parts(self, data: Any, axes: int) -> list[Any]:
         """Columns and matrices, in the order of the coefficients."""
@@ -137,25 +139,20 @@ class _Design:
         parts = [jnp.asarray(1.0 * part) for part in self.parts(row, 0)]
         if len(parts) == 2 and parts[1].ndim and not parts[0].ndim:
             return parts[0] * p["beta"][0] + parts[1] @ p["beta"][1:] + self.offset(row)
-        columns = (
-            jnp.stack(parts)
-            if not any(part.ndim for part in parts)
-            else parts[0]
-            if len(parts) == 1
-            else jnp.hstack(parts)
-        )
+        join = jnp.hstack if any(part.ndim for part in parts) else jnp.stack
+        columns = parts[0] if len(parts) == 1 and parts[0].ndim else join(parts)
         return columns @ p["beta"] + self.offset(row)
 
 
 def _regression(
-    design: _Design,
+    design: _LinearPredictor,
     logpdf: Callable[..., Any],
     draw: Callable[..., Any],
     null_fit: Callable[[np.ndarray], tuple[np.ndarray, dict[str, Any]]],
     tails: Callable[..., Any] | None = None,
     continuous: bool = False,
     **others: Any,
-) -> "ml.Distribution":
+) -> Distribution:
     """`null_fit` gives the linear predictor and the other parameters of a fit with no covariates."""
 
     def on_rows(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
@@ -171,7 +168,7 @@ def _regression(
 
     # Limits of censoring might be meant for a transformed response or for its column.
     tails = tails if design.is_plain else None
-    return ml.Distribution(
+    return Distribution(
         on_rows(logpdf),
         lambda data: {"beta": design.coefficients(data), **others},
         lambda key, p, row: {design.y: draw(key, p, design.predictor(p, row))},

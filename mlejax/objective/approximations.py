@@ -1,6 +1,6 @@
 """Stand-ins for the observed information: the scores' outer product, the expected information, and EM's."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -8,6 +8,7 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 
+from mlejax.base.options import Function
 from mlejax.compiler.graph import Graph
 from mlejax.compiler.tracing import Traced, trace_on_row
 from mlejax.data.datasets import Datasets
@@ -18,6 +19,7 @@ from mlejax.parameters.layout import Layout
 from mlejax.parameters.schema import Schema
 
 _DRAWS = 8
+"""For each row. The matrix only steers the steps, so it may be noisy."""
 Matrix = Literal["outer", "fisher", "simulated", "complete"]
 
 
@@ -107,7 +109,7 @@ def approximated(
     return objective, (*traced.captured, *captured)
 
 
-def trace_fisher(fisher: Callable[..., Any], schema: Schema, datasets: Datasets) -> Helper:
+def trace_fisher(fisher: Function, schema: Schema, datasets: Datasets) -> Helper:
     size = schema.elements
 
     def matrix(params: Any, row: Any, _: Any) -> list[jax.Array]:

@@ -1,7 +1,7 @@
 """Apply a function to every row of some datasets, a piece at a time."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mlejax.base import trees
+from mlejax.base.options import Function
 from mlejax.compiler.cache import compiled
 from mlejax.compiler.tracing import Traced
 from mlejax.data.datasets import Datasets, places
@@ -33,7 +34,7 @@ class RowFunction(NamedTuple):
     """
 
     key: Hashable
-    function: Callable[..., Any]
+    function: Function
     reads: Sequence[int]
     common: Any
     width: int
@@ -64,7 +65,7 @@ def map_rows(task: RowFunction, datasets: Datasets, members: np.ndarray, own: An
 
 
 def map_at(
-    key: Hashable, function: Callable[..., Any], traced: Traced, datasets: Datasets, members: np.ndarray, params: Any
+    key: Hashable, function: Function, traced: Traced, datasets: Datasets, members: np.ndarray, params: Any
 ) -> Any:
     """`function` takes the inputs of the density's graph. `params` are the parameter arrays of each member."""
 

@@ -17,6 +17,7 @@ from mlejax.compiler.rewrites.functions import vectorised
 from mlejax.solvers import implicit
 
 _INNER_STEPS = 200
+"""In the search for each mode, which begins afresh at every evaluation."""
 _INNER_PASSES = 10
 """About how many times the rows are evaluated for one value of the integral."""
 
@@ -30,11 +31,8 @@ class Integral:
     def __init__(self, conditional: Density, effect_at: int, points: int, fast: bool) -> None:
         self._conditional, self._points, self._effect_at = conditional, points, effect_at
         self._effect = conditional.graph.inputs[effect_at]
-        graph = (
-            vectorised(conditional.graph, conditional.graph.dependents(conditional.columns))
-            if fast
-            else conditional.graph
-        )
+        graph = conditional.graph
+        graph = vectorised(graph, graph.dependents(conditional.columns)) if fast else graph
         # What does not depend on the effect is computed once, outside the search for its mode.
         moving = graph.dependents([self._effect])
         self._stages = []
@@ -111,11 +109,8 @@ class Marginal(Density):
 
     def __init__(self, conditional: Density, effect_at: int, points: int, shape: tuple[int, int], fast: bool) -> None:
         self.integral = Integral(conditional, effect_at, points, fast)
-        self._conditional, self._shape, self._nodes = (
-            conditional,
-            shape,
-            points ** conditional.graph.inputs[effect_at].size,
-        )
+        self._conditional, self._shape = conditional, shape
+        self._nodes = points ** conditional.graph.inputs[effect_at].size
         columns = [
             variable((*shape, *node.shape) if per_row else node.shape, node.dtype)
             for node, per_row in zip(conditional.columns, conditional.per_row, strict=True)

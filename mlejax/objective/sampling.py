@@ -1,6 +1,5 @@
 """Trace a model's `sample`, and find which columns it draws."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mlejax.base import trees
+from mlejax.base.options import Function
 from mlejax.compiler.graph import Graph
 from mlejax.compiler.mistakes import UnusableColumn
 from mlejax.compiler.tracing import trace_on_row
@@ -28,7 +28,7 @@ class Helper(NamedTuple):
     writes: tuple[int, ...] = ()
 
 
-def trace_sampler(sample: Callable[..., Any], schema: Schema, datasets: Datasets) -> Helper:
+def trace_sampler(sample: Function, schema: Schema, datasets: Datasets) -> Helper:
     """`sample(key, shared_key, params, row, entries)` has a key for its row, and one for all the dataset's rows."""
     positions = dict(trees.flatten(datasets.template, lambda node: type(node) is int)[0])
     writes: list[int] = []

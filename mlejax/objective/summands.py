@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mlejax.compiler.differentiation import Autodiff, Function
+from mlejax.compiler.differentiation import Autodiff, Scalar
 from mlejax.compiler.rounding import UNIT
 from mlejax.parameters.layout import Layout
 from mlejax.solvers.common import EPS, Evaluation
@@ -27,7 +27,7 @@ class Summand(NamedTuple):
     """Whether it counts, a function that gives its value and magnitude, and a part of its Hessian already formed."""
 
     counts: Any
-    function: Function
+    function: Scalar
     hessian: Any = 0.0
 
 

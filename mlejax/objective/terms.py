@@ -1,4 +1,4 @@
-"""Terms that depend on the parameters alone and are added to the log-likelihood: penalties, constraints, springs."""
+"""Terms that depend on the parameters alone and are added to the log-likelihood: penalties and constraints."""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass

@@ -63,9 +63,7 @@ class Layout:
         marks = np.zeros(self.schema.elements, bool)
         for piece in self.pieces:
             marks[piece.elements] = piece.transform.logarithmic.any()
-        return [
-            marks[span].reshape(leaf.shape) for leaf, span in zip(self.schema.leaves, self.schema.spans, strict=True)
-        ]
+        return [np.asarray(each) for each in self.schema.split(marks)]
 
     def leaves(self, u: Any, spec: Any) -> list[Any]:
         """The parameter arrays at one point. This runs under JAX's transformations."""
@@ -114,12 +112,8 @@ class Layout:
     def coordinates_behind(self, elements: np.ndarray) -> np.ndarray:
         """Which coordinates move any of the marked elements. In a coupled transform, all are taken to."""
         marks = [(piece.transform, elements[:, piece.elements]) for piece in self.pieces]
-        return np.hstack(
-            [
-                marked[:, : t.size] if t.is_elementwise else np.repeat(marked.any(1, keepdims=True), t.size, axis=1)
-                for t, marked in marks
-            ]
-        )
+        whole = [(t, marked | (marked.any(1, keepdims=True) & (not t.is_elementwise))) for t, marked in marks]
+        return np.hstack([marked[:, : t.size] for t, marked in whole])
 
     def off_bounds(self, u: np.ndarray, starts: np.ndarray, depth: float) -> np.ndarray:
         """Coordinates that are on a limit, moved inside by exp(-depth) of its range or of the start's distance."""

@@ -69,13 +69,8 @@ class Schema:
     @cached_property
     def mirrored(self) -> np.ndarray:
         """For each element, its mirror image in a symmetric matrix, or else itself."""
-        own = [
-            np.arange(span.start, span.stop).reshape(leaf.shape)
-            for leaf, span in zip(self.leaves, self.spans, strict=True)
-        ]
-        return np.concatenate(
-            [(a.T if leaf.is_matrix else a).ravel() for leaf, a in zip(self.leaves, own, strict=True)]
-        )
+        own = zip(self.leaves, self.split(np.arange(self.elements)), strict=True)
+        return np.concatenate([(a.T if leaf.is_matrix else a).ravel() for leaf, a in own])
 
     def split(self, flat: Any) -> list[Any]:
         pairs = zip(self.leaves, self.spans, strict=True)
@@ -94,13 +89,8 @@ class Schema:
         names = spans if names is None else [names] if isinstance(names, str) else names
 
         def of(name: str) -> Any:
-            within = [
-                i
-                for own, span in spans.items()
-                if own == name or own.startswith((f"{name}.", f"{name}["))
-                for i in span
-            ]
-            return within or [self.position(name, asker)]
+            within = [span for own, span in spans.items() if own == name or own.startswith((f"{name}.", f"{name}["))]
+            return [*itertools.chain(*within)] or [self.position(name, asker)]
 
         return np.array([i for name in names for i in of(name)], int)
 

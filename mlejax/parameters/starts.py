@@ -12,6 +12,7 @@ from mlejax.parameters.layout import Layout
 from mlejax.parameters.schema import Leaf, Schema, named_values, read_declaration
 
 _REDECLARED_AT_FIRST = 24
+"""If so many replicates have the fit's own limits, the limits do not follow the data."""
 
 
 class Starts(NamedTuple):

@@ -59,7 +59,7 @@ class Transform:
 
     def spreads(self, u: np.ndarray, spec: Spec, spreads: np.ndarray) -> np.ndarray:
         """How far each element moves with the best determined of its coordinates, given their spreads."""
-        return np.asarray(np.abs(self._slope(u, spec)) * spreads)
+        return np.abs(self._slope(u, spec)) * spreads
 
     def _slope(self, u: np.ndarray, spec: Spec, direction: Any = 1.0) -> np.ndarray:
         # A complex step is exact to rounding, and spares a compilation.
@@ -149,7 +149,7 @@ class Coupled(Transform):
 
     def spreads(self, u: np.ndarray, spec: Spec, spreads: np.ndarray) -> np.ndarray:
         slopes = np.abs(self.push(u, spec, np.eye(self.size)))
-        return np.asarray(np.where(slopes > 0, slopes * spreads[:, None, :], np.inf).min(2))
+        return np.where(slopes > 0, slopes * spreads[:, None, :], np.inf).min(2)
 
 
 @dataclass(frozen=True)

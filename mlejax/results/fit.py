@@ -38,10 +38,7 @@ class Fit(Result, tables.Summarised):
             reached = record.estimates.reached[0]
             return [Optimum(self.loglik, self.params, 1, self.status)] if reached else []
         rows = zip(record.optima.loglik, record.optima.values, record.optima.runs, record.optima.ending, strict=True)
-        return [
-            Optimum(loglik, record.schema.labelled(v, record.codings), int(n), STATUSES[end])
-            for loglik, v, n, end in rows
-        ]
+        return [Optimum(ll, record.schema.labelled(v, record.codings), int(n), STATUSES[end]) for ll, v, n, end in rows]
 
     def summary(self, level: float = 0.95) -> tables.Summary:
         """A readable table of the estimates. It is a string that shows as HTML in a notebook."""

@@ -31,18 +31,18 @@ class Profile(tables.Summarised):
     """
 
     name: str
+    level: float
     estimate: Any
     maximum: Any
-    level: float
     lower: Any
     upper: Any
     lower_open: Any
     upper_open: Any
     values: np.ndarray
     loglik: np.ndarray
+    message: Any
     params: Any
     better: Any
-    message: Any
     _keys: tables.Keys
 
     def confint(self) -> tuple[Any, Any]:
@@ -120,27 +120,15 @@ def profile(state: ResultState, target: Target, level: float, points: int, value
     ends, reach, schema = ends[:, 0, :, 0], reach[:, 0], state.record.schema
     is_open, maximum = (reach == Reach.OPEN) | (reach == Reach.WALL), _height(state)
     messages = np.array([_describe(*each) for each in zip(ends, reach, rise.amount, strict=True)], object)
-    by_dataset = {
-        "estimate": estimate[:, 0],
-        "maximum": maximum,
-        "lower": ends[:, 0],
-        "upper": ends[:, 1],
-        "message": messages,
-    }
-    by_dataset |= {
-        "lower_open": is_open[:, 0],
-        "upper_open": is_open[:, 1],
-        "values": grid,
-        "loglik": maximum[:, None] - curve.drop,
-    }
-    return Profile(
-        name=names[0],
-        level=level,
-        _keys=state.key_columns,
-        params=schema.unflatten(state.shown(curve.values)),
-        better=schema.unflatten(state.shown(rise.values)) if rise.amount.any() else None,
-        **{name: state.shown(field) for name, field in by_dataset.items()},
-    )
+    params, better = (schema.unflatten(state.shown(values)) for values in (curve.values, rise.values))
+    by_dataset = estimate[:, 0], maximum, *ends.T, *is_open.T, grid, maximum[:, None] - curve.drop, messages
+    fields: list[Any] = [
+        *map(state.shown, by_dataset),
+        params,
+        better if rise.amount.any() else None,
+        state.key_columns,
+    ]
+    return Profile(names[0], level, *fields)
 
 
 def contour(state: ResultState, a: Target, b: Target, level: float, points: int) -> Contour:
@@ -205,12 +193,7 @@ def _targets(
 
 
 def _grids(
-    state: ResultState,
-    quantity: Quantity | None,
-    entries: np.ndarray,
-    estimate: np.ndarray,
-    found: Boundary,
-    points: int,
+    state: ResultState, quantity: Any, entries: np.ndarray, estimate: np.ndarray, found: Boundary, points: int
 ) -> np.ndarray:
     """For each dataset and entry, values that reach a little past its interval, or some way along an open side."""
     ends, signs = found.ends[..., 0], np.array([-1.0, 1.0])

@@ -88,7 +88,7 @@ def differ_in_responses(a: ResultState, b: ResultState) -> np.ndarray:
     first, second = a.responses, b.responses
     if len(first) != len(second):
         return np.zeros(len(first), bool)
-    return np.asarray((first != second) & (first != 0) & (second != 0))
+    return (first != second) & (first != 0) & (second != 0)
 
 
 def warn(message: str) -> None:

@@ -27,14 +27,9 @@ FORMAT = 2
 _BY_DATASET = ("limits", "nobs", "rows")
 _ESTIMATES = "values cov unknown loglik penalty nparams steps finishing passed_over searched ending verdicts ridge"
 _SAVED = (*_ESTIMATES.split(), "starts", "rounding", "separated")
-_CODES: dict[str, tuple[Any, str]] = {
-    "ending": (
-        Ending,
-        "MAXIMUM SCORE_ONLY BOUNDARY FINITE_SUPREMUM FLAT UNBOUNDED SPIKE OUT_OF_STEPS STALLED ABANDONED ROUNDING "
-        "INVALID UNMET WALL",
-    ),
-    "verdicts": (Verdict, "INTERIOR AT_BOUND DIVERGING UNIDENTIFIED KINK FIXED NEAR_BOUND"),
-}
+_ENDINGS = "MAXIMUM SCORE_ONLY BOUNDARY FINITE_SUPREMUM FLAT UNBOUNDED SPIKE OUT_OF_STEPS STALLED ABANDONED ROUNDING"
+_VERDICTS = "INTERIOR AT_BOUND DIVERGING UNIDENTIFIED KINK FIXED NEAR_BOUND"
+_CODES: dict[str, Any] = {"ending": (Ending, f"{_ENDINGS} INVALID UNMET WALL"), "verdicts": (Verdict, _VERDICTS)}
 """A file's code for each is its place here, from 0, whatever the enum's own values. New ones go at the end."""
 _FROM_TEXT: dict[str, Any] = {
     "datetime": datetime.datetime.fromisoformat,
@@ -127,10 +122,8 @@ def _decoded_result(header: dict[str, Any], arrays: dict[str, Any]) -> tuple[Rec
         return np.fromiter(_decoded(labels), object).astype("T" if i in header.get("strings", ()) else object)
 
     keys = {name: key(i) for i, name in enumerate(header["keys"])}
-    columns, count = (
-        jax.tree.leaves((estimates, by_dataset, [*keys.values()], arrays.get("responses"))),
-        len(record.nobs),
-    )
+    columns = jax.tree.leaves((estimates, by_dataset, [*keys.values()], arrays.get("responses")))
+    count = len(record.nobs)
     if set(map(len, columns)) != {count} or estimates.values.shape != (count, schema.elements):
         raise ValueError("its arrays do not fit together")
     return record, bool(header["many"]), keys or None, arrays.get("responses")

@@ -17,6 +17,7 @@ _CREEP = 0.4
 _AT_STAKE = 1.0
 """With more log-likelihood than this left to gain, such a step is more likely that of a scale which is too large."""
 _BEFORE_ANOTHER_TRY = 3.0
+"""After a landing that failed, a run must come this many factors of e closer before it tries again."""
 _LEAP = 7.0
 """Without curvature to go by, a run leaves a bound by at most this many times the distance from which it landed."""
 

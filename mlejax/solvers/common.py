@@ -12,6 +12,8 @@ from mlejax.solvers.information import Dense, Information
 EPS = float(np.finfo(np.float64).eps)
 ACCURATE = 3e-7
 """A bound on the rounding error of a log-likelihood that keeps the promised 1e-6, with room for what it leaves out."""
+PROMISED = 1e-6
+"""How far a reported log-likelihood may be from the exact one."""
 
 
 class Stop(enum.IntEnum):
@@ -65,7 +67,7 @@ class Outcome(NamedTuple):
 
     @property
     def value(self) -> np.ndarray:
-        return np.asarray(self.at.value)
+        return self.at.value
 
     @property
     def conditional(self) -> Information:
@@ -77,11 +79,8 @@ class Outcome(NamedTuple):
         cls, point: np.ndarray, value: np.ndarray, steps: Any, stop: Any, undefined: Any
     ) -> "Outcome":
         count = len(value)
-        vector, matrix, (magnitude, error, skew) = (
-            np.zeros((count, 0)),
-            Dense(np.zeros((count, 0, 0))),
-            np.zeros((3, count)),
-        )
+        vector, matrix = np.zeros((count, 0)), Dense(np.zeros((count, 0, 0)))
+        magnitude, error, skew = np.zeros((3, count))
         at = Evaluation(value, magnitude, vector, matrix, error)
         return cls(point, at, matrix, vector > 0, steps, stop, np.zeros(count, bool), skew, undefined)
 

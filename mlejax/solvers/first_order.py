@@ -11,7 +11,9 @@ from jax import lax
 from mlejax.solvers.common import Evaluation, Outcome, Stop, first_that_holds, tolerance
 
 _PATIENCE = 1000
+"""Steps without a new best value before a run halts. An optimiser with momentum may go a long way round."""
 _MOST_PRODUCTS = 200
+"""Of the information and a vector, in one test of convergence."""
 
 
 class Oracle(NamedTuple):
@@ -41,20 +43,8 @@ class OptaxState(NamedTuple):
 def init(optimiser: Any, point: jax.Array, observations: jax.Array, max_steps: jax.Array) -> OptaxState:
     zero = jnp.zeros((), int)
     value = jnp.full((), -np.inf, float)
-    state = OptaxState(
-        point,
-        optimiser.init(point),
-        point,
-        0 * point,
-        point,
-        value,
-        observations,
-        zero - 1,
-        max_steps,
-        zero,
-        zero,
-        zero > 0,
-    )
+    counts = {"steps": zero - 1, "max_steps": max_steps, "idle": zero, "stop": zero, "undefined": zero > 0}
+    state = OptaxState(point, optimiser.init(point), point, 0 * point, point, value, observations, **counts)
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
 
 
@@ -133,5 +123,4 @@ def _gain_left(oracle: Oracle, point: jax.Array, score: jax.Array, limit: jax.Ar
         residual = residual - length * product
         return count + 1, gain + jnp.abs(length) * size / 2, residual, residual + residual @ residual / size * direction
 
-    gain: jax.Array = lax.while_loop(unfinished, iterate, (0, jnp.where(wanted, 0.0, jnp.inf), score, score))[1]
-    return gain
+    return lax.while_loop(unfinished, iterate, (0, jnp.where(wanted, 0.0, jnp.inf), score, score))[1]

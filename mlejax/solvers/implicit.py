@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from mlejax.base.options import TOL
 from mlejax.solvers import newton
 from mlejax.solvers.common import EPS, Evaluation, Stop
 from mlejax.solvers.information import Dense
@@ -20,7 +21,7 @@ def argmax(
     objective: Separable, start: jax.Array, logarithmic: Any, max_steps: int, forward: bool = False
 ) -> jax.Array:
     """NaN in a lane that does not converge to a regular maximum. `forward` avoids reverse-mode differentiation."""
-    settings = newton.Settings(np.float64(1e-10), np.True_, np.reshape(logarithmic, (-1, 1)), np.True_, np.False_)
+    settings = newton.Settings(np.float64(TOL), np.True_, np.reshape(logarithmic, (-1, 1)), np.True_, np.False_)
 
     def solve(_: Any, point: jax.Array) -> jax.Array:
         def advance(state: newton.NewtonState) -> newton.NewtonState:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.scipy.linalg import cho_solve
 
-_LARGEST_SWEPT = 24
+LARGEST_SWEPT = 24
 """Up to this size, elementwise arithmetic across the lanes is faster than a LAPACK call for each."""
 
 
@@ -147,7 +147,7 @@ def dot(a: jax.Array, b: jax.Array) -> jax.Array:
 def _invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The inverse of a symmetric matrix in each lane, and whether the matrix is positive definite."""
     size = len(matrix)
-    if size > _LARGEST_SWEPT:
+    if size > LARGEST_SWEPT:
         inverses = lax.map(lambda a: cho_solve((jnp.linalg.cholesky(a), True), jnp.eye(size)), matrix.T).T
         return inverses, jnp.isfinite(Dense(inverses, True).diagonal()).all(0)
 

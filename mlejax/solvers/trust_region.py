@@ -10,6 +10,9 @@ from jax import lax
 from mlejax.solvers.information import Information, dot
 
 _MOST_SHIFTS = 16
+"""Each costs an inversion in every lane. A lane that has found no step by then keeps the best so far."""
+_NEAR_EDGE, _LITTLE_MORE = 0.4, 0.1
+"""The radius is itself a guess, so a step may miss it by the first share, and forgo the second of its gain."""
 
 
 class Proposal(NamedTuple):
@@ -48,18 +51,15 @@ def propose(information: Information, score: jax.Array, radius: jax.Array, wante
         short = definite & (length <= radius)
         lower = jnp.where(short, bracket.lower, jnp.maximum(bracket.lower, shift))
         upper = jnp.where(short, shift, bracket.upper)
-        near_edge = definite & (jnp.abs(length / radius - 1) < 0.4)
+        near_edge = definite & (jnp.abs(length / radius - 1) < _NEAR_EDGE)
         # A shorter step will do if a smaller shift is impossible, or would gain little more.
-        as_good = (shift <= 2 * lower) | (shift * length**2 < 0.1 * dot(step, score))
+        as_good = (shift <= 2 * lower) | (shift * length**2 < _LITTLE_MORE * dot(step, score))
         done = bracket.done | near_edge | (short & as_good)
 
         # Newton's method on 1 / length, which is nearly linear in the shift, inside a shrinking bracket.
         guess = shift + length**2 / dot(step, inverse.times(step)) * (length / radius - 1)
-        guess = jnp.where(
-            definite & (lower < guess) & (guess < upper),
-            guess,
-            jnp.maximum(jnp.sqrt(lower) * jnp.sqrt(upper), upper / 30),
-        )
+        bisected = jnp.maximum(jnp.sqrt(lower) * jnp.sqrt(upper), upper / 30)
+        guess = jnp.where(definite & (lower < guess) & (guess < upper), guess, bisected)
         old, better = bracket.proposal, definite & ~bracket.done
         proposal = Proposal(
             jnp.where(better, step * jnp.where(near_edge | short, 1.0, radius / length), old.step),

@@ -10,7 +10,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 
-Function = Callable[..., jax.Array]
+ArrayFunction = Callable[..., jax.Array]
 
 
 def horner(coefficients: Sequence[float], x: jax.Array) -> Any:
@@ -26,13 +26,13 @@ def magnitude(x: jax.Array) -> jax.Array:
     return jnp.where(x > 0, x, -x)
 
 
-def with_partials(*partials: Function) -> Callable[[Function], Function]:
+def with_partials(*partials: ArrayFunction) -> Callable[[ArrayFunction], ArrayFunction]:
     """Make an elementwise function of float64 arrays, whose derivative in each argument is given.
 
     Inside a `scan`, JAX takes second derivatives through the function's body instead, so that must give them too.
     """
 
-    def decorate(function: Function) -> Function:
+    def decorate(function: ArrayFunction) -> ArrayFunction:
         # Derivatives call a function many times over, and jit traces it once.
         differentiable = jax.custom_jvp(jax.jit(function))
 
@@ -52,7 +52,7 @@ def with_partials(*partials: Function) -> Callable[[Function], Function]:
     return decorate
 
 
-def partial_derivative(function: Function, position: int) -> Function:
+def partial_derivative(function: ArrayFunction, position: int) -> ArrayFunction:
     """The derivative of an elementwise function in one of its arguments."""
 
     def derivative(*args: Any) -> jax.Array:
@@ -62,7 +62,7 @@ def partial_derivative(function: Function, position: int) -> Function:
     return derivative
 
 
-def forward_only(function: Function) -> Function:
+def forward_only(function: ArrayFunction) -> ArrayFunction:
     """Make a function that contains a `while_loop` differentiable in reverse mode too.
 
     It is elementwise in several arguments, which are stacked on the last axis of its one input.

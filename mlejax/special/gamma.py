@@ -13,7 +13,8 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from mlejax.special.derivative_rules import Function, horner, patched, with_partials
+from mlejax.base.options import Function
+from mlejax.special.derivative_rules import horner, patched, with_partials
 from mlejax.special.elementary import log_of_any, unchecked_log
 
 _TINY = 1e-150

@@ -12,7 +12,8 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from mlejax.special.derivative_rules import Function, forward_only
+from mlejax.base.options import Function
+from mlejax.special.derivative_rules import forward_only
 from mlejax.special.gamma import betaln, lgamma
 
 _LARGEST_SHAPE = 1e9

@@ -24,6 +24,13 @@ _ANOTHER_BASIN = 0.01
 _LEAST_CLOSING = 0.05
 """An element goes to its bound with a walked one if it nears it as this power of that one, or faster."""
 _FEW_STEPS = 20
+"""The other parameters are already at their best, so a solve that needs more has gone elsewhere."""
+_ON_A_RAY = 0.5
+"""A free coordinate that is nearer to 0 than so many units has no sign to follow."""
+_UNSETTLED = 0.2
+"""A standard error that changes by this share between a walk's last two points has no limit of its own."""
+_DIFFERENCE = 1e-3
+"""In units of the walk: the step of a finite difference."""
 
 
 class Marks(NamedTuple):
@@ -73,6 +80,7 @@ def judge_next(runs: Runs, state: Examination, log_scale: LogScale) -> np.ndarra
     """Walk the next pending coordinate of each run. Gives the runs that must be solved again."""
     layout, base, held = runs.layout, state.solved, state.held
     direction = _next_direction(runs, state, log_scale)
+    # Walk uphill first. The other side matters only if that did not rise.
     forward = walk(runs, base, held, direction, log_scale, state.heading)
     backward = trees.take(forward, np.arange(len(held)))
     together = (direction != 0).sum(1) > 1
@@ -83,6 +91,7 @@ def judge_next(runs: Runs, state: Examination, log_scale: LogScale) -> np.ndarra
     state.steps[:] += forward.steps
     state.undefined[:] |= forward.undefined | backward.undefined
 
+    # How the two sides end gives the course. A fall that another limit undoes is the end of a plateau.
     ahead_ends, behind_ends = (
         np.where(each.curable & (each.side == Side.GRADUAL), Side.ABRUPT, each.side) for each in (forward, backward)
     )
@@ -91,6 +100,7 @@ def judge_next(runs: Runs, state: Examination, log_scale: LogScale) -> np.ndarra
     beside_a_limit = (state.course == Course.LIMIT).any(1)
     was_level = (was_level | beside_a_limit) & (own_curvature.sum(1) < rules.MOST_ERROR_AT_A_LIMIT)
     course = rules.course(ahead_ends, behind_ends, rose, forward.curable | backward.curable)
+    # `ahead` is the walk that went toward the limit, if there is one.
     turned = both & (backward.rose | (forward.side != Side.OPEN) & (backward.side == Side.OPEN))
     ahead = trees.take(forward, np.arange(len(held)))
     trees.put(ahead, turned, trees.take(backward, turned))
@@ -109,12 +119,9 @@ def judge_next(runs: Runs, state: Examination, log_scale: LogScale) -> np.ndarra
 
     # What was judged at one place may not hold at the next, nor once another parameter has reached its bound.
     landed = (is_landed(best.point, layout.limits) != is_landed(base.point, layout.limits)).any(1)
-    afresh = (
-        (course == Course.FREE)
-        | rose & landed
-        | (best.value > base.value + _ANOTHER_BASIN) & (state.course > Course.PENDING).any(1)
-    )
-    afresh &= course != Course.WALL
+    elsewhere = (best.value > base.value + _ANOTHER_BASIN) & (state.course > Course.PENDING).any(1)
+    afresh = ((course == Course.FREE) | rose & landed | elsewhere) & (course != Course.WALL)
+    # Record the course, and the elements that go with it. A new limit reopens what had been called a maximum.
     moving_before = (state.marks.to_bound | state.marks.to_infinity).sum(1)
     _mark(runs, state.marks, course, ahead, forward.followers | backward.followers, was_level)
     peaked = ~rose & (ahead_ends == Side.GRADUAL) & (behind_ends == Side.GRADUAL)
@@ -134,11 +141,9 @@ def judge_next(runs: Runs, state: Examination, log_scale: LogScale) -> np.ndarra
     early = (course == Course.LIMIT) & ~rose & (travelled < ON_ITS_WAY) & (further.stop == Stop.CERTIFIED)
     early &= rules.is_accurate(further.at.error, further.at.magnitude)
     trees.put(base, early, trees.take(further, early))
-    alone = (
-        ((state.marks.to_bound | state.marks.to_infinity).sum(1) == moving_before + 1)
-        & (course == Course.LIMIT)
-        & ~afresh
-    )
+    # A coordinate that tends to its bound with no other element is put on it.
+    alone = ((state.marks.to_bound | state.marks.to_infinity).sum(1) == moving_before + 1) & ~afresh
+    alone &= course == Course.LIMIT
     bound = walked & alone[:, None] & ((layout.limits == 2) | (layout.limits == 1) & (state.heading < 0))
     if (some := bound.any(1)).any():
         trees.put(base, some, _reach_bound(runs[some], *trees.take((base, held, bound * state.heading), some)))
@@ -174,7 +179,7 @@ def _next_direction(runs: Runs, state: Examination, log_scale: LogScale) -> np.n
     direction = np.where(together | (np.arange(layout.size) == priority.argmax(1)[:, None]), direction, 0)
     # Separated classes have a cone of directions that lead to the supremum. It need hold no axis, but holds the ray.
     ray = pending & ~layout.logarithmic & (solved.point != state.starts)
-    ray &= np.abs(position) > 0.5
+    ray &= np.abs(position) > _ON_A_RAY
     grown = pending & (layout.limits == 1) & (position > log_scale.start + 1)
     ray |= grown
     on_a_ray = (ray.sum(1) > 1) & ~state.apart & ~(pending & rising & to_bound).any(1)
@@ -197,7 +202,7 @@ def _mark(
     stays = is_limit & ~to_bound & ~to_infinity
     marks.to_bound[:] |= is_limit & to_bound
     marks.to_infinity[:] |= is_limit & to_infinity
-    marks.pinned[:] |= stays & (np.abs(errors - early_errors) > 0.2 * early_errors)
+    marks.pinned[:] |= stays & (np.abs(errors - early_errors) > _UNSETTLED * early_errors)
     is_loose = errors > np.abs(layout.constrain(point, spec))
     marks.flat[:] |= is_flat & followers | stays & (errors > 2 * early_errors) & (early_errors > 0) & is_loose
     marks.level[:] |= ((course == Course.MAXIMUM) & was_level)[:, None] & followers
@@ -208,5 +213,5 @@ def _mark(
 def _closing(runs: Runs, at: ProfilePoint) -> np.ndarray:
     """By how much the logarithm of each element's distance from its limit falls, in a unit of the walk."""
     layout, point = runs.layout, at.solved.point
-    step = 1e-3 / np.maximum(np.abs(at.tangent * layout.logarithmic).max(1, keepdims=True), 1.0)
+    step = _DIFFERENCE / np.maximum(np.abs(at.tangent * layout.logarithmic).max(1, keepdims=True), 1.0)
     return (layout.log_margin(point, runs.spec) - layout.log_margin(point + step * at.tangent, runs.spec)) / step

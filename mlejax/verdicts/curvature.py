@@ -15,6 +15,10 @@ _FLAT = 1e-23
 """Measured again, the information is good to 1e-30 of its size. One below this is that of a flat direction."""
 _TEST_STEPS = np.array([1.0, 1e-2, 1e-4, 1e-6, 1e-8])
 """In standard errors. The short ones are for a likelihood that is far from quadratic, and the long for a noisy one."""
+_DEAD = 1e-150
+"""The root of a curvature that is about to underflow."""
+_SET_APART, _ROUGHLY_RIGHT = 1e4, 0.25
+"""An eigenvalue that no weak direction has. And the share by which one that is not noise predicts the score."""
 
 
 class Curvature(NamedTuple):
@@ -36,12 +40,12 @@ class Curvature(NamedTuple):
 
     @property
     def gain_left(self) -> np.ndarray:
-        return np.asarray((self.slope**2 * self.variances).sum(1) / 2)
+        return (self.slope**2 * self.variances).sum(1) / 2
 
     @property
     def root(self) -> np.ndarray:
         """R with R R' equal to the covariance."""
-        return np.asarray(self.basis * np.sqrt(self.variances)[:, None, :])
+        return self.basis * np.sqrt(self.variances)[:, None, :]
 
     @property
     def convex(self) -> np.ndarray:
@@ -52,7 +56,7 @@ def analyse(runs: Runs, points: np.ndarray, at: Evaluation, free: Any = True) ->
     """A coordinate that is not `free` has a direction of zeros."""
     free, size = np.broadcast_to(free, points.shape), points.shape[1]
     scale = np.sqrt(np.abs(at.information.diagonal()))
-    dead = ~(scale > 1e-150) & free
+    dead = ~(scale > _DEAD) & free
     scale = np.where(dead | ~free, 1.0, scale)
     # No eigenvalue of a definite matrix with a unit diagonal is this large, so no direction mixes the two kinds.
     eigenvalues, vectors = at.information.spectrum(scale, free, outside=2 * size)
@@ -81,42 +85,37 @@ def _refine(runs: Runs, points: np.ndarray, rough: Curvature) -> Curvature:
     # Take out of each weak direction what it has of the strong ones, then diagonalise the weak ones among themselves.
     coupling = information * np.sign(rough.curvature)[:, :, None]
     change = identity - np.where(~weak[:, :, None] & weak[:, None, :], coupling, 0.0)
-    among_weak = np.where(weak[:, :, None] & weak[:, None, :], change.mT @ information @ change, 1e4 * identity)
+    among_weak = np.where(weak[:, :, None] & weak[:, None, :], change.mT @ information @ change, _SET_APART * identity)
     eigenvalues, vectors = np.linalg.eigh(among_weak)
     change = change @ vectors
     basis, curvature = basis @ change, (change * (information @ change)).sum(1)
-    slope, weak = _along(change, at.score), eigenvalues < 5e3
+    slope, weak = _along(change, at.score), eigenvalues < _SET_APART / 2
 
     flat = weak & (np.abs(curvature) * EPS < _FLAT)
-    run, direction = np.nonzero(weak & ~flat)
-    if run.size:
-        tested = basis[run, :, direction], curvature[run, direction], slope[run, direction]
-        flat[run, direction] = ~bends_the_score(runs[run], points[run], *tested, 0.25)
-    return Curvature(rough.scale, basis, curvature, slope, flat, rough.refined)
+    refined = Curvature(rough.scale, basis, curvature, slope, flat, rough.refined)
+    return refined._replace(flat=flat | ~bends_the_score(runs, points, refined, weak & ~flat, _ROUGHLY_RIGHT))
 
 
 def bends_the_score(
-    runs: Runs,
-    points: np.ndarray,
-    direction: np.ndarray,
-    curvature: np.ndarray,
-    slope: np.ndarray,
-    share: float,
-    reach: float = 0.0,
+    runs: Runs, points: np.ndarray, shape: Curvature, tested: np.ndarray, share: float, reach: float = 0.0
 ) -> np.ndarray:
     """Whether a step in each direction changes the score as its curvature predicts, to within `share`. Noise does not.
 
-    The step must be at least `reach` Newton steps long.
+    Directions that are not `tested` pass. The step must be at least `reach` Newton steps long.
     """
+    (run, column), bends = np.nonzero(tested), ~tested
+    if not run.size:
+        return bends
+    runs, points, direction = runs[run], points[run], shape.basis[run, :, column]
+    curvature, slope = shape.curvature[tested], shape.slope[tested]
     steps = _TEST_STEPS / np.sqrt(np.abs(curvature))[:, None]
     trials = points[:, None] + steps[:, :, None] * direction[:, None]
-    change = (
-        np.where(direction[:, None] != 0, evaluate_around(runs, trials).score * direction[:, None], 0.0).sum(2)
-        - slope[:, None]
-    )
+    scores = np.where(direction[:, None] != 0, evaluate_around(runs, trials).score * direction[:, None], 0.0)
+    change = scores.sum(2) - slope[:, None]
     long_enough = np.abs(steps * curvature[:, None]) > reach * np.abs(slope)[:, None]
-    return np.asarray((long_enough & (np.abs(change / (steps * curvature[:, None]) + 1) < share)).any(1))
+    bends[tested] = (long_enough & (np.abs(change / (steps * curvature[:, None]) + 1) < share)).any(1)
+    return bends
 
 
 def _along(basis: np.ndarray, score: np.ndarray) -> np.ndarray:
-    return np.asarray((score[:, None, :] @ basis)[:, 0])
+    return (score[:, None, :] @ basis)[:, 0]

@@ -10,23 +10,34 @@ import numpy as np
 from mlejax.base import trees
 from mlejax.base.estimates import Estimates
 from mlejax.solvers.bounds import is_landed
-from mlejax.solvers.common import Outcome, Stop
+from mlejax.solvers.common import PROMISED, Outcome, Stop
 from mlejax.status import Ending, Verdict
+from mlejax.verdicts import rules
+from mlejax.verdicts.courses import INSIDE
 from mlejax.verdicts.findings import Runs, elements_moved_by, evaluate_around, judged
 
 _BARRIER_SHARE = 0.1
+"""Of the width of the smoothing. A barrier acts on every row, where a kink is near only a few."""
 _STEPS_PER_STAGE = 200
+"""Each stage begins at the last one's maximum, so this is ample."""
 _SCHEDULES = ((0.0, 0.25, 0.5, 0.75, 1.0), (0.75, 1.0))
 """Powers of the coarse smoothing. A strong barrier can push an edge out of the data's reach, so a weak one is next."""
 
 Diagnose = Callable[[Runs, Outcome, np.ndarray, int], Estimates]
+_MINUTE, _SMALL = 1e-7, 1e-3
+"""Shares of a coordinate's size: a step to test for an edge, and a step back from one."""
+_COARSE, _FINEST, _FEW_ROWS = 1e-3, 1e-9, 100
+"""Rows lie about 1 / n apart, so only a smoothing well below that tells a kink from a curve."""
+_SHARPER, _GROWS, _FALLS = 100, 3, 10
+"""When the smoothing is so many times finer, what is pinned gains at least `_GROWS` in curvature or `_FALLS` in
+precision. What only the smoothing had curved loses as much."""
 
 
 def is_at_an_edge(runs: Runs, points: np.ndarray) -> np.ndarray:
     """Whether a minute step uphill leaves the support."""
     uphill = np.sign(runs.evaluate(points).score) * np.maximum(np.abs(points), runs.layout.logarithmic)
     uphill[is_landed(points, runs.layout.limits)] = 0.0
-    return ~np.isfinite(runs.values(points + 1e-7 * uphill))
+    return ~np.isfinite(runs.values(points + _MINUTE * uphill))
 
 
 def judge_edges(runs: Runs, found: Estimates, starts: np.ndarray, diagnose: Diagnose) -> Estimates:
@@ -54,35 +65,37 @@ def _by_smoothing(
         steps[:] += outcome.steps
         return outcome, np.abs(stage.evaluate(outcome.point).information.diagonal())
 
-    # Rows lie about 1 / n apart, so only a smoothing well below that tells a kink from a curve.
-    coarse = np.clip(1e-3 / np.maximum(runs.lengths, 100), 1e-9, None)
-    fine = coarse / 100
-    point = _off_the_edge(smoothed(coarse, coarse), runs.layout.off_bounds(found.point, starts, 20.0), starts)
+    coarse = np.clip(_COARSE / np.maximum(runs.lengths, _FEW_ROWS), _FINEST, None)
+    fine = coarse / _SHARPER
+    point = _off_the_edge(smoothed(coarse, coarse), runs.layout.off_bounds(found.point, starts, INSIDE), starts)
     for power in powers:
         outcome, blunt = solve(point, coarse**power, coarse**power)
         point = outcome.point
     loose = outcome.covariance.diagonal()
     outcome, sharp_kinks = solve(point, fine, coarse)
     # A stiff constraint can hide the growth of a curvature, but not the fall of a variance.
-    kinked = (sharp_kinks > 3 * blunt) | (outcome.stop == Stop.CERTIFIED)[:, None] & (
-        outcome.covariance.diagonal() < loose / 10
+    kinked = (sharp_kinks > _GROWS * blunt) | (outcome.stop == Stop.CERTIFIED)[:, None] & (
+        outcome.covariance.diagonal() < loose / _FALLS
     )
     outcome, sharp = solve(outcome.point, fine, fine)
     limit = diagnose(smoothed(fine, fine), outcome, starts, _STEPS_PER_STAGE)
 
     on_edge, at_kink, flat = (
         elements_moved_by(runs, point, coordinates & ~is_landed(point, runs.layout.limits)) & ~limit.unknown
-        for coordinates in (sharp > 3 * sharp_kinks, kinked, sharp_kinks < blunt / 10)
+        for coordinates in (sharp > _GROWS * sharp_kinks, kinked, sharp_kinks < blunt / _FALLS)
     )
     point, value = limit.point, runs.values(limit.point)
-    agrees = np.abs(value - limit.objective) < 1e-3
-    for width in (fine / 100, fine / 1e4):
+    agrees = np.abs(value - limit.objective) < rules.LEFT_AT_A_LIMIT
+    for width in (fine / _SHARPER, fine / _SHARPER**2):
         closer = smoothed(width, width).maximise(point, _STEPS_PER_STAGE, floor=0.0).point
         higher = runs.values(closer)
         point, value = np.where((higher >= value)[:, None], closer, point), np.fmax(higher, value)
 
     solved = (
-        agrees & (limit.ending <= Ending.FLAT) & (outcome.stop != Stop.NOT_FINITE) & (value > found.objective - 1e-6)
+        agrees
+        & (limit.ending <= Ending.FLAT)
+        & (outcome.stop != Stop.NOT_FINITE)
+        & (value > found.objective - PROMISED)
     )
     # Where nothing is pinned, the smoothing has only made a maximum of its own.
     solved &= (on_edge | at_kink).any(1) | flat.any(1) & (limit.ending != Ending.FINITE_SUPREMUM) & ~(
@@ -104,8 +117,8 @@ def _by_smoothing(
 def _off_the_edge(runs: Runs, points: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """A point close by that is strictly inside the support, where the barrier is finite."""
     count, size = points.shape
-    jitters = 1e-7 * np.random.default_rng(0).normal(size=(7, size)) * np.maximum(np.abs(points), 1e-3)[:, None]
-    moves = np.concatenate([1e-3 * (starts - points)[:, None], jitters, -jitters, 0 * points[:, None]], axis=1)
+    jitters = _MINUTE * np.random.default_rng(0).normal(size=(7, size)) * np.maximum(np.abs(points), _SMALL)[:, None]
+    moves = np.concatenate([_SMALL * (starts - points)[:, None], jitters, -jitters, 0 * points[:, None]], axis=1)
     trials = points[:, None] + moves
     inside = evaluate_around(runs, trials).is_finite()
-    return np.asarray(trials[np.arange(count), inside.argmax(1)])
+    return trials[np.arange(count), inside.argmax(1)]

@@ -2,7 +2,7 @@
 
 Every function is pure and has fixed shapes. Each takes one run in `jax.numpy` or many, on leading axes, in NumPy.
 
-Distances are measured by *stretch*: one unit is a factor of e in a logarithm, a logit or a large free parameter.
+Distances are measured on the `LogScale`: one unit is a factor of e in a logarithm, a logit or a large free parameter.
 """
 
 from typing import Any, NamedTuple
@@ -20,6 +20,10 @@ _UNCOUPLED = 0.01
 """Parameters whose squared correlation is below this have their troubles apart, and can be held at once."""
 LARGEST_SCALED = 1e6
 """Scaled to a unit diagonal, a definite matrix has no entry above 1. One that is far above shows no more than this."""
+_NO_INFORMATION = 1e-12
+"""The root of a curvature, in a unit of the log scale, that is as good as 0."""
+_POLE_DISTANCE, _POLE_STRENGTH = 1e-7, 1e-3
+"""A pole is nearer than the first, in units. One with a weaker coefficient than the second is rounding error."""
 
 
 class LocalProfile(NamedTuple):
@@ -53,7 +57,7 @@ def looseness(information: Information, free: Any, unit: Any) -> tuple[Any, Any]
     """A measure that is above 1 for a free coordinate that is hardly determined, and which pairs are coupled."""
     xp, size = free.__array_namespace__(), free.shape[-1]
     # Scaled to a unit diagonal, but for the coordinates that have next to no information at all.
-    scale = xp.maximum(xp.sqrt(abs(information.finite().diagonal())), 1e-12 / unit)
+    scale = xp.maximum(xp.sqrt(abs(information.finite().diagonal())), _NO_INFORMATION / unit)
     sizes, vectors = information.spectrum(scale, free, largest=LARGEST_SCALED)
     inverse = (vectors / xp.maximum(abs(sizes), size * EPS)[..., None, :]) @ vectors.mT
     inflation = xp.linalg.diagonal(inverse)
@@ -71,4 +75,4 @@ def loosest(information: Information, free: Any, unit: Any) -> Any:
 
 def is_singular(slope: Any, curvature: Any) -> Any:
     """Whether the likelihood is -a log(distance) with a pole close by: a is slope^2 / -curvature."""
-    return (-curvature > 1e7 * abs(slope)) & (slope**2 > -1e-3 * curvature)
+    return (-curvature * _POLE_DISTANCE > abs(slope)) & (slope**2 > -_POLE_STRENGTH * curvature)

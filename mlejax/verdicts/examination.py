@@ -1,8 +1,15 @@
-"""Gather the evidence on runs that the solver could not certify.
+"""Gather the evidence on runs that the solver could not certify, and on those that may not really press on a bound.
 
 The least determined coordinates are held, until the rest have a regular maximum. The profile likelihood of each held
 one then shows whether it runs to a limit, is flat, or has a maximum after all. Holding it at its limit, or anywhere on
 its plateau, gives the other parameters the estimates and the errors of the limiting model.
+
+A coordinate that the solver put exactly on a bound needs no walk if the likelihood falls away from the bound, by its
+slope or, where it is even about the bound, by its curvature. If neither holds it there, the bound is slack: the
+parameter may be flat, or cut off by another's limit. It is then moved just inside, held, and walked like any other.
+
+Each round of `_advance` does one of three things to each run: stop, hold more coordinates, or walk one that is held.
+`_conclude` then turns the marks that the walks left into the `Evidence` for the rules.
 """
 
 import numpy as np
@@ -21,10 +28,15 @@ from mlejax.verdicts.rules import Course
 from mlejax.verdicts.spikes import ENORMOUS, explosions, step_back
 
 _MOST_RELEASES = 8
+"""A run that has begun afresh so often is going round in circles, and is left without a verdict."""
 _ADRIFT = 300.0
-"""A standard error of so many units of stretch."""
+"""A standard error of so many units of the log scale."""
 _RESOLVED = 0.1
 """The least difference that counts may be this share of the fall of a profile over one unit."""
+_SPARE_ROUNDS, _ROUNDS_EACH, _MOST_COUNTED = 10, 6, 10
+"""A coordinate may be held, walked and released a few times. Past ten, coordinates are walked in groups."""
+_ESCAPED = 1e30
+"""A free parameter so large has run away, where one on a spike stays among the data."""
 
 
 def examine(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) -> Estimates:
@@ -33,21 +45,10 @@ def examine(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) ->
     marks = Marks._make([*np.zeros((6, *shape), bool), np.zeros(shape)])
     curvature = np.abs(runs.evaluate(starts).information.diagonal())
     course, heading = np.zeros((2, count, size), int)
-    state = Examination(
-        outcome,
-        starts,
-        curvature,
-        course,
-        heading,
-        course > 0,
-        marks,
-        outcome.steps,
-        0 * outcome.steps,
-        outcome.steps < -1,
-        outcome.undefined,
-    )
+    progress = outcome.steps, np.zeros(count, int), np.zeros(count, bool), outcome.undefined
+    state = Examination(outcome, starts, curvature, course, heading, course > 0, marks, *progress)
     state, going = trees.take(state, np.arange(count)), np.arange(count)
-    for _ in range(10 + 6 * min(size, 10)):
+    for _ in range(_SPARE_ROUNDS + _ROUNDS_EACH * min(size, _MOST_COUNTED)):
         part = trees.take(state, going)
         done = _advance(runs[going], part, max_steps)
         trees.put(state, going, part)
@@ -99,7 +100,7 @@ def _advance(runs: Runs, state: Examination, max_steps: int) -> np.ndarray:
         trees.put(solved, np.flatnonzero(changed)[~failed], trees.take(again, ~failed))
         state.steps[changed] += np.maximum(again.steps, 0)
         state.undefined[changed] |= again.undefined
-    return np.asarray(~changed & ~walking)
+    return ~changed & ~walking
 
 
 def _conclude(runs: Runs, state: Examination, max_steps: int) -> Estimates:
@@ -153,18 +154,18 @@ def _conclude(runs: Runs, state: Examination, max_steps: int) -> Estimates:
         explodes=elements_moved_by(runs, solved.point, state.explodes),
     )
     found.unknown[:] |= marks.pinned | (walled | exploded & (solved.stop != Stop.CERTIFIED))[:, None]
-    escaped = (state.explodes & ~runs.layout.logarithmic & (np.abs(solved.point) > 1e30)).any(1)
+    escaped = (state.explodes & ~runs.layout.logarithmic & (np.abs(solved.point) > _ESCAPED)).any(1)
     found.ending[exploded & (escaped | (solved.value > ENORMOUS))] = Ending.UNBOUNDED
     return found
 
 
 def _variances(solved: Outcome, log_scale: LogScale) -> np.ndarray:
-    return np.asarray(solved.solved_for * solved.covariance.diagonal() / log_scale.unit(solved.point) ** 2)
+    return solved.solved_for * solved.covariance.diagonal() / log_scale.unit(solved.point) ** 2
 
 
 def _is_resolved(runs: Runs, solved: Outcome, log_scale: LogScale) -> np.ndarray:
     """A curvature that a difference too small to count could make, or undo, certifies nothing."""
-    return np.asarray(~(_variances(solved, log_scale).max(1) * rules.level(runs.tol, solved.at.error) > _RESOLVED))
+    return ~(_variances(solved, log_scale).max(1) * rules.level(runs.tol, solved.at.error) > _RESOLVED)
 
 
 def _can_snap(runs: Runs, solved: Outcome, to_bound: np.ndarray) -> np.ndarray:
@@ -174,6 +175,7 @@ def _can_snap(runs: Runs, solved: Outcome, to_bound: np.ndarray) -> np.ndarray:
         layout, spec, point = runs.layout, runs.spec[some], solved.point[some]
         values = layout.constrain(point, spec)
         limits = layout.snap(values, spec, to_bound[some])
+        # Each goes 100 to 10,000 times closer, and neighbours by different amounts.
         shares = 0.1 ** (2 + np.cumsum(to_bound[some], axis=1) % 3)
         closer = layout.unconstrain(limits + (values - limits) * shares, spec)
         value, error = runs[some].bounded_values(np.where(np.isfinite(closer), closer, point))

@@ -13,6 +13,9 @@ from mlejax.solvers.common import Evaluation, Outcome, Stop
 from mlejax.status import Ending, Verdict
 from mlejax.verdicts import rules
 
+_TOUCHING = 0.8
+"""Of `ON_BOUND`. No float is so close to a limit without being on it."""
+
 
 class Runs(Protocol):
     """A list of runs whose likelihoods can be evaluated and maximised."""
@@ -107,11 +110,10 @@ def elements_moved_by(runs: Runs, points: np.ndarray, coordinates: np.ndarray) -
     """Which elements depend on any of the marked coordinates."""
     # The pattern is read at an ordinary point, since at an extreme one the derivatives underflow.
     pattern = runs.layout.jacobian(np.full_like(points, 0.1), runs.spec) != 0
-    return np.asarray((pattern & coordinates[:, None, :]).any(2))
+    return (pattern & coordinates[:, None, :]).any(2)
 
 
 def on_their_limits(runs: Runs, points: np.ndarray) -> np.ndarray:
     """The elements that are exactly on a limit."""
-    # No float is this close to a limit without being on it.
-    touches = runs.layout.log_margin(points, runs.spec) < -0.8 * ON_BOUND
+    touches = runs.layout.log_margin(points, runs.spec) < -_TOUCHING * ON_BOUND
     return touches & is_landed(points, runs.layout.limits).any(1, keepdims=True) & ~runs.layout.fixed

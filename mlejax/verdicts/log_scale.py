@@ -7,6 +7,11 @@ import numpy as np
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.transforms import ON_BOUND
 
+_BELOW_SIZE, _BELOW_ERROR, _SMALLEST = 100, 30, 1e-30
+"""The scale turns linear so many times below a coordinate's size or its standard error, whichever is further from 0."""
+_SMALL_MOVE = 1e-6
+"""The round trip through asinh would lose the digits of a smaller one."""
+
 
 class LogScale(NamedTuple):
     """A logarithm or a logit is its own position. That of a free coordinate x is asinh(x / linear).
@@ -22,7 +27,9 @@ class LogScale(NamedTuple):
         # An estimate that is a small part of its standard error is near 0 by chance, and its size means nothing.
         errors = 1 / np.sqrt(curvature)
         most = np.where(starts != 0, np.minimum(np.abs(starts), 1.0), 1.0)
-        linear = np.fmax(np.minimum(np.abs(points), most) / 100, np.minimum(errors / 30, 1.0)).clip(1e-30)
+        linear = np.fmax(np.minimum(np.abs(points), most) / _BELOW_SIZE, np.minimum(errors / _BELOW_ERROR, 1.0)).clip(
+            _SMALLEST
+        )
         return cls(np.where(layout.logarithmic, np.nan, linear), layout.off_bounds(starts, starts, 0.0))
 
     def position(self, points: np.ndarray) -> np.ndarray:
@@ -36,8 +43,7 @@ class LogScale(NamedTuple):
 
     def moved(self, points: np.ndarray, by: np.ndarray) -> np.ndarray:
         far = self.linear * np.sinh(np.arcsinh(points / self.linear) + by)
-        # The round trip would lose the digits of a small move.
-        return np.where(np.isnan(self.linear) | (np.abs(by) < 1e-6), points + by * self.unit(points), far)
+        return np.where(np.isnan(self.linear) | (np.abs(by) < _SMALL_MOVE), points + by * self.unit(points), far)
 
     def derivatives(
         self, points: np.ndarray, slope: np.ndarray, curvature: np.ndarray

@@ -6,6 +6,7 @@ import numpy as np
 
 from mlejax.base.estimates import Estimates
 from mlejax.base.wording import counted, listing
+from mlejax.solvers.common import PROMISED
 from mlejax.status import Ending, Verdict
 
 _OPENINGS = {
@@ -55,7 +56,8 @@ _CURES = {
     ),
 }
 _SEPARATION = "Separated classes or an empty cell do this. Drop or merge the term, or add a penalty= such as ml.l2."
-_PROMISED = 1e-6
+_MOST_NAMED = 8
+"""A direction of more elements is no use to a reader."""
 
 
 def describe(fit: Estimates, names: Sequence[str], lasso: bool) -> str:
@@ -81,14 +83,14 @@ def describe(fit: Estimates, names: Sequence[str], lasso: bool) -> str:
             sentences.append(
                 template.format(names=listing(involved), is_="is" if len(involved) == 1 else "are", **advice)
             )
-    if ending in (Ending.MAXIMUM, Ending.BOUNDARY, Ending.FLAT) and fit.rounding > _PROMISED:
+    if ending in (Ending.MAXIMUM, Ending.BOUNDARY, Ending.FLAT) and fit.rounding > PROMISED:
         sentences.append(f"The rounding error of the log-likelihood is at most {fit.rounding:.1g}.")
     return " ".join(sentences)
 
 
 def _ridge(names: Sequence[str], direction: np.ndarray) -> str:
     involved = np.flatnonzero(direction).tolist()
-    if not 1 < len(involved) <= 8:
+    if not 1 < len(involved) <= _MOST_NAMED:
         return ": the log-likelihood is flat"
     ratios = ", ".join(f"{ratio:.4g}" for ratio in direction[involved] / np.float64(direction[involved[0]]))
     return f": moving ({', '.join(names[i] for i in involved)}) along ({ratios}) leaves the log-likelihood unchanged"

@@ -6,6 +6,7 @@ from mlejax.base import trees
 from mlejax.solvers.bounds import is_landed
 from mlejax.solvers.common import Outcome, Stop, resolution, tolerance
 from mlejax.solvers.information import Dense
+from mlejax.verdicts import rules
 from mlejax.verdicts.curvature import Curvature, analyse, bends_the_score
 from mlejax.verdicts.findings import Runs
 from mlejax.verdicts.log_scale import LogScale
@@ -20,7 +21,15 @@ _INVOLVED = 1e-7
 _MOST_CANCELLED = 1e11
 """A profile's curvature is a difference. One of terms larger than this many times itself has too few digits left."""
 _PROFILE_STEPS = 12
+"""Of at most one unit each. A maximum further off would have been found by the walk."""
 _ROTATIONS = 6
+"""Each change of basis makes a narrow ridge rounder, and costs a compilation or a solve."""
+_TEST_ERRORS, _LONGEST_TEST = 0.1, 0.05
+"""The profile's slope is tested so many standard errors to either side, and no more than so many units."""
+_AT_THE_TOP, _CLOSE_ENOUGH = 1e-3, 1e-4
+"""In units from the profile's maximum: to trust its curvature there, and to stop climbing."""
+_STATIONARY = 1e3
+"""In tolerances. No coordinate may have more than this to gain by itself."""
 
 
 def polish(
@@ -43,27 +52,31 @@ def _release(runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, lo
     """Give the weak coordinate its variance, where the profile's slope on either side bears out its curvature."""
     axis = 1 * weak
     at, curvature = on_profile(solved, log_scale, axis)
-    length, fall = np.where(curvature > 4, 0.1 / np.sqrt(curvature), 0.05), 0.0
+    length, fall = np.fmin(_TEST_ERRORS / np.sqrt(curvature), _LONGEST_TEST), 0.0
     for direction in (axis, -axis):
         there = step_along(
             runs, on_profile(solved, log_scale, direction)[0], direction, length, log_scale, weak | ~free
         )
         fall -= on_profile(there, log_scale, direction)[0].slope
-    right = (np.abs(fall / (2 * length * curvature) - 1) < _RIGHT_CURVATURE) & (np.abs(at.slope) < 1e-3 * curvature)
+    right = (np.abs(fall / (2 * length * curvature) - 1) < _RIGHT_CURVATURE) & (
+        np.abs(at.slope) < _AT_THE_TOP * curvature
+    )
     right &= at.slope**2 / curvature < 4 * tolerance(runs.tol, solved.at.error)
     right &= (solved.at.information.diagonal() * axis * log_scale.unit(solved.point) ** 2).sum(
         1
     ) < _MOST_CANCELLED * curvature
     trees.put(solved.covariance, right, trees.take(solved.conditional.updated(at.tangent, curvature), right))
     solved.solved_for[right] |= weak[right]
-    return np.asarray(right)
+    return right
 
 
 def _climb_all(runs: Runs, solved: Outcome, free: np.ndarray, max_steps: int) -> tuple[Outcome, np.ndarray]:
     steps = solved.steps.copy()
     onward = runs.climb(solved.point, max_steps, free=free, floor=0.0)
     # Off the floor of a curved valley, however slightly, the curvature along it is mostly that of the bend.
-    better = (onward.stop == Stop.CERTIFIED) | (onward.value > solved.value + 10 * tolerance(runs.tol, solved.at.error))
+    better = (onward.stop == Stop.CERTIFIED) | (
+        onward.value > solved.value + rules.LEVEL * tolerance(runs.tol, solved.at.error)
+    )
     solved.stop[:] = Stop.HALTED
     trees.put(solved, better, trees.take(onward, better))
     solved.steps[:] = steps + np.maximum(onward.steps, 0)
@@ -78,11 +91,9 @@ def _climb_all(runs: Runs, solved: Outcome, free: np.ndarray, max_steps: int) ->
         tol = tolerance(runs.tol, at.error) + resolution((point * inside).T, shape.scale.T**2)
         done = (shape.gain_left <= 2 * tol) & ~shape.convex.any(1)
         # A direction without curvature is flat only if its parts cancel. Beside a kink there is none, yet it falls.
-        done &= (~inside | (at.score**2 < 1e3 * tol[:, None] * np.abs(at.information.diagonal()))).all(1)
-        run, direction = np.nonzero(done[:, None] & ~shape.flat & shape.basis.any(1))
-        if run.size:
-            tested = shape.basis[run, :, direction], shape.curvature[run, direction], shape.slope[run, direction]
-            done[run[~bends_the_score(some[run], point[run], *tested, _RIGHT_CURVATURE, _REACH)]] = False
+        done &= (~inside | (at.score**2 < _STATIONARY * tol[:, None] * np.abs(at.information.diagonal()))).all(1)
+        tested = done[:, None] & ~shape.flat & shape.basis.any(1)
+        done &= bends_the_score(some, point, shape, tested, _RIGHT_CURVATURE, _REACH).all(1)
         trees.put((solved.covariance, solved.solved_for), going, (Dense(shape.root @ shape.root.mT), inside))
         solved.stop[going[done]] = Stop.CERTIFIED
         flats[going[done]] = _flat_parts(some, point, shape)[done]
@@ -117,12 +128,11 @@ def _climb_the_profile(
         at, curvature = on_profile(here, scale, axis)
         direction = axis * np.where(at.slope > 0, 1, -1)[:, None]
         length = np.where(curvature > 0, np.minimum(np.abs(at.slope) / curvature, 1.0), 0.0)
-        if not (far := length > np.minimum(1e-4, np.sqrt(runs.tol / curvature))).any():
+        if not (far := length > np.minimum(_CLOSE_ENOUGH, np.sqrt(runs.tol / curvature))).any():
             break
-        going, args = (
-            going[far],
-            trees.take((on_profile(here, scale, direction)[0], direction, length, scale, ~free[going]), far),
-        )
+        start = on_profile(here, scale, direction)[0]
+        args = trees.take((start, direction, length, scale, ~free[going]), far)
+        going = going[far]
         there = step_along(runs[going], *args)
         steps[going] += np.maximum(there.steps, 0)
         kept = (there.stop == Stop.CERTIFIED) & (there.value > here.value[far] - tolerance(runs.tol, there.at.error))
@@ -138,4 +148,4 @@ def _flat_parts(runs: Runs, points: np.ndarray, shape: Curvature) -> np.ndarray:
     length = np.linalg.norm(shape.basis * shape.scale[:, :, None], axis=1, keepdims=True)
     parts = np.nan_to_num(slopes @ (shape.basis / length) / unit[:, :, None]) * shape.flat[:, None, :]
     parts = np.where(np.abs(parts) > _INVOLVED, parts, 0.0)
-    return np.asarray(parts[*np.indices(unit.shape), (parts != 0).argmax(2)] * unit)
+    return parts[*np.indices(unit.shape), (parts != 0).argmax(2)] * unit

@@ -22,6 +22,8 @@ LEFT_AT_A_LIMIT = 1e-3
 """A profile that rises by less than this for each factor of e is about as close to its supremum."""
 MOST_ERROR_AT_A_LIMIT = 3e-4
 """A bound on the rounding that keeps the 1e-3 that is promised there."""
+_LEAST_GROWTH, _MOST_ACCELERATION, _LEAST_SLOPE = 0.2, 3, 0.6
+"""Of a spike: its gain over a third of the way, that over the gain before, and its last slope over its mean one."""
 
 
 class Side(enum.IntEnum):
@@ -131,7 +133,12 @@ def grows_without_limit(last_slope: Any, mean_slope: Any, near: Any, far: Any) -
     A spike gains as much in each, and one as slow as log log still gains over half as much. An approach to a limit
     gains far less, a climb toward a maximum far more, and at a maximum the slope has gone.
     """
-    return (near > 0.2) & (near > far / 2) & (near < 3 * far) & (last_slope > 0.6 * mean_slope)
+    return (
+        (near > _LEAST_GROWTH)
+        & (near > far / 2)
+        & (near < _MOST_ACCELERATION * far)
+        & (last_slope > _LEAST_SLOPE * mean_slope)
+    )
 
 
 def level(tol: Any, error: Any) -> Any:

@@ -18,9 +18,11 @@ from mlejax.verdicts.log_scale import LogScale
 from mlejax.verdicts.rules import Side
 
 _MOST_STEPS = 80
+"""Enough to double out to the end of the floats, and to halve back."""
 _MOST_SETBACKS = 14
 """As many halvings of the step place the end of a plateau to four digits."""
 _SOLVER_STEPS = 100
+"""For each point, which begins near its own maximum."""
 _FIRST_FALL = 1e-4
 """The first step is one unit, or that for which the quadratic model expects this fall."""
 _GENTLE = 1e-3
@@ -32,6 +34,7 @@ _SLOWEST_LIMIT = 100
 _NEAR_ENOUGH = 1e-6
 """A slope, for each unit, that leaves less to gain than is promised of any log-likelihood."""
 _FAR_OUT = 40.0
+"""From here on, an approach that is still going on is one in the logarithm of the position."""
 SQUARE_OVERFLOWS = 350.0
 """From here on, a derivative that is 0 may have underflowed."""
 _PINNING = 20.0
@@ -42,6 +45,20 @@ _BEYOND = 12.0
 """A profile that is level to this many units past the start, and past 1, is taken to stay so."""
 _FURTHEST = np.array([700.0, 700.0, 34.0])
 """The largest position, for a coordinate with 0, 1 or 2 limits. A logit is then as near its limit as a float can be."""
+_OF_AN_ERROR, _OF_ITS_SIZE, _REAL_MOVE = 0.01, 0.1, 1e-3
+"""An element follows a walk if a unit moves it by the first share of its standard error, or the second of its size. A
+step of less than `_REAL_MOVE` units, or errors, shows nothing."""
+_MEASURABLE, _JUST_BEGUN, _NEARLY_LEVEL = 100, 1000, 10
+"""In least differences: a fall that the first step must expect, one that is still gentle, and a slope that is gone."""
+_ERROR_OF_A_RISE, _ERROR_OF_A_FALL = 1e-12, 1e-4
+"""A point counts though its rounding error is such a share of its difference from the best, since that still has a
+sign."""
+_CURE_SLOPE, _CURED, _CURE_STEP, _RECOVERING = 20, 50, 4.0, 0.7
+"""Another limit may undo a fall if its slope is 1 / `_CURE_SLOPE` of it. It does if two steps of `_CURE_STEP` units
+leave 1 / `_CURED` of the fall, or if the second leaves only the share `_RECOVERING` of what the first did."""
+_SOME_WAY, _LONG_STEP, _LOCATED, _SOME_LOSSES = 3, 0.5, 1e-4, 3
+"""A level profile is believed after `_SOME_WAY` units, over a step of `_LONG_STEP`. The start of a fall is located to
+the share `_LOCATED` of its distance, and the end of the accurate range after `_SOME_LOSSES` points beyond it."""
 
 
 class ProfilePoint(NamedTuple):
@@ -97,7 +114,7 @@ def follows(runs: Runs, at: ProfilePoint) -> np.ndarray:
     rates, errors = motion(runs, at)
     values, (lo, hi) = runs.layout.constrain(at.solved.point, runs.spec), runs.spec[:, 1:].swapaxes(0, 1)
     sizes = np.minimum(np.minimum(values - lo, hi - values), np.maximum(np.abs(values), 1.0))
-    return np.asarray(np.abs(rates) > np.minimum(0.01 * errors, 0.1 * sizes))
+    return np.abs(rates) > np.minimum(_OF_AN_ERROR * errors, _OF_ITS_SIZE * sizes)
 
 
 def _has_followed(
@@ -105,9 +122,9 @@ def _has_followed(
 ) -> np.ndarray:
     """Beside an element that moves very fast, the others' rates are rounding error, which no real move bears out."""
     before, after = (runs.layout.constrain(each.solved.point, runs.spec) for each in (here, there))
-    share = np.maximum(1e-3 * np.minimum(length, 1.0), np.sqrt(level))
+    share = np.maximum(_REAL_MOVE * np.minimum(length, 1.0), np.sqrt(level))
     least = share[:, None] * np.fmin(motion(runs, there)[1], np.abs(before))
-    return np.asarray(follows(runs, there) & (np.abs(after - before) >= least))
+    return follows(runs, there) & (np.abs(after - before) >= least)
 
 
 def walk(
@@ -118,32 +135,21 @@ def walk(
     first, curvature = on_profile(base, log_scale, direction)
     no, every = np.zeros(count, bool), np.arange(count)
     best, inner, outer, furthest = (trees.take(first, every) for _ in range(4))
-    result = Walk(
-        np.full(count, Side.WALL),
-        best,
-        inner,
-        outer,
-        rose=no.copy(),
-        was_level=no.copy(),
-        curable=no.copy(),
-        involved=np.zeros_like(held),
-        followers=follows(runs, first),
-        steps=np.zeros(count, int),
-        undefined=no.copy(),
-    )
-    wanted = np.maximum(_FIRST_FALL, 100 * rules.level(runs.tol, base.at.error))
+    flags = (no.copy() for _ in ("rose", "was_level", "curable"))
+    marks = np.zeros_like(held), follows(runs, first), np.zeros(count, int), no.copy()
+    result = Walk._make([np.full(count, Side.WALL), best, inner, outer, *flags, *marks])
+    wanted = np.maximum(_FIRST_FALL, _MEASURABLE * rules.level(runs.tol, base.at.error))
     step = np.where(curvature > 0, np.minimum(np.sqrt(2 * wanted / curvature), 1.0), 1.0)
     (setbacks, losses), bracketed, distance = np.zeros((2, count), int), no.copy(), np.zeros(count)
-    horizon = (
-        np.maximum(direction * log_scale.position(log_scale.start), log_scale.position(1.0 * ~layout.logarithmic))
-        + _BEYOND
-    )
+    ordinary = log_scale.position(1.0 * ~layout.logarithmic)
+    horizon = np.maximum(direction * log_scale.position(log_scale.start), ordinary) + _BEYOND
 
     # What the limits that are already known have still to give is not this walk's to claim.
     unclaimed = 2 * _left_to_gain(base, log_scale, limits)
 
     going = every
     for _ in range(_MOST_STEPS):
+        # Take a step, and maximise over the free coordinates there.
         some, along, scale = runs[going], direction[going], trees.take(log_scale, going)
         here, top = trees.take((furthest, best), going)
         room = np.where(along != 0, _FURTHEST[layout.limits] - along * scale.position(here.solved.point), np.inf).min(1)
@@ -157,13 +163,14 @@ def walk(
         result.steps[going] += np.maximum(solved.steps, 0)
         result.undefined[going] |= solved.undefined
 
+        # Beside the best point, the new one rises, falls or is level. Or it is lost: not finite, or not accurate.
         gain, error = solved.value - top.solved.value, solved.at.error
         level = rules.level(runs.tol, error + top.solved.at.error) + unclaimed[going]
         allowed = np.maximum(rules.MOST_ERROR_AT_A_LIMIT, 2 * base.at.error[going])
         lost = (solved.stop == Stop.NOT_FINITE) | (
             (along != 0) & ~np.isfinite(solved.at.score + solved.at.information.diagonal())
         ).any(1)
-        lost |= ~(error <= allowed + np.maximum(1e-12 * gain, -1e-4 * gain)) | (room <= 0)
+        lost |= ~(error <= allowed + np.maximum(_ERROR_OF_A_RISE * gain, -_ERROR_OF_A_FALL * gain)) | (room <= 0)
         # What a limit pins ever more tightly is beyond the solver at last. A little short of there is near enough.
         tired = result.rose[going] & (here.solved.stop == Stop.CERTIFIED) & (solved.stop != Stop.CERTIFIED)
         tired &= (np.abs(here.slope) < _NEAR_ENOUGH) & (gain > -level)
@@ -171,6 +178,7 @@ def walk(
         rises, falls = ~lost & (gain > level), ~lost & (gain < -level)
         is_level, turned = ~(lost | rises | falls), there.slope * np.minimum(length, 1.0) < -2 * level
         turned &= (solved.stop == Stop.CERTIFIED) | ~is_level
+        # The walk moves on only to a point that did not fall.
         kept = going[rises | is_level]
         trees.put(furthest, kept, trees.take(there, rises | is_level))
         regular = (rises | is_level) & ((solved.stop == Stop.CERTIFIED) | (outer.solved.stop[going] != Stop.CERTIFIED))
@@ -179,54 +187,55 @@ def walk(
         trees.put(best, going[rises], trees.take(there, rises))
         distance[kept] += length[rises | is_level]
         result.rose[going] |= rises
-        result.was_level[going] |= is_level & (distance[going] > 1e-3)
+        result.was_level[going] |= is_level & (distance[going] > _REAL_MOVE)
         followed = _has_followed(some, here, there, length, level)
         result.followers[going] |= (is_level & (solved.stop == Stop.CERTIFIED))[:, None] & followed
+        # After a fall or a loss it halves its step to find where that began, and otherwise doubles it.
         losses[going] += lost
         setbacks[going] += lost | falls
         bracketed[going] = (bracketed[going] | lost | falls) & ~rises
         step[going] = np.where(lost, length / 4, np.where(bracketed[going], length / 2, 2 * length))
-        # Far out in a logarithm, an approach that is still going on is one in the logarithm of that.
         position = np.abs(along * scale.position(furthest.solved.point[going])).max(1)
         reach = np.maximum(position - _FAR_OUT, 1.0)
         longest = np.fmax(np.log(there.slope / level) / 3, np.maximum(reach / 2, 2.0))
         step[going[rises]] = np.minimum(step[going], longest)[rises]
 
-        rose, gentle = result.rose[going], falls & (there.slope < 0) & (-gain < np.maximum(_GENTLE, 1000 * level))
+        rose, gentle = (
+            result.rose[going],
+            falls & (there.slope < 0) & (-gain < np.maximum(_GENTLE, _JUST_BEGUN * level)),
+        )
         # Where another parameter's bound ends a ridge, only a point close to that end shows how abrupt it is.
         gentle &= (is_landed(solved.point, layout.limits) == is_landed(here.solved.point, layout.limits)).all(1)
-        if (suspect := gentle & ((there.slopes * limits[going]).max(1) > -gain / 20)).any():
+        if (suspect := gentle & ((there.slopes * limits[going]).max(1) > -gain / _CURE_SLOPE)).any():
             args = trees.take(
-                (solved, held[going], limits[going], scale, top.solved.value + gain / 50 - 2 * error), suspect
+                (solved, held[going], limits[going], scale, top.solved.value + gain / _CURED - 2 * error), suspect
             )
             result.curable[going[suspect]] = _recovers(some[suspect], *args)
-        result.involved[going[falls]] = ((along != 0) & (np.abs(there.slopes) > level[:, None] / 100))[falls]
-        spent = np.abs(furthest.slope[going]) * reach < rules.LEFT_AT_A_LIMIT + 10 * furthest.solved.at.error[going]
+        result.involved[going[falls]] = ((along != 0) & (np.abs(there.slopes) > level[:, None] / _MEASURABLE))[falls]
+        spent = (
+            np.abs(furthest.slope[going]) * reach
+            < rules.LEFT_AT_A_LIMIT + _NEARLY_LEVEL * furthest.solved.at.error[going]
+        )
         spent &= position < SQUARE_OVERFLOWS
         beyond = np.where(along != 0, along * scale.position(solved.point) - horizon[going], np.inf).min(1)
-        past = (beyond >= 0) & (distance[going] >= 3)
+        past = (beyond >= 0) & (distance[going] >= _SOME_WAY)
         # A rise may also end on a plateau, with a fall further on.
         on_its_way = beyond >= ON_ITS_WAY - _BEYOND
-        levels_off = is_level & ~turned & (length >= 0.5) & (rose & on_its_way | past & ~bracketed[going])
+        levels_off = is_level & ~turned & (length >= _LONG_STEP) & (rose & on_its_way | past & ~bracketed[going])
         at_the_end = (
-            (setbacks[going] >= _MOST_SETBACKS) | (room <= 0) | bracketed[going] & (length < 1e-4 * distance[going])
+            (setbacks[going] >= _MOST_SETBACKS) | (room <= 0) | bracketed[going] & (length < _LOCATED * distance[going])
         )
+        # The first that holds is how this side ends. `spent` says that the slope has next to nothing left to give.
+        stopped_rising = rises & (np.abs(there.slope) < _NEARLY_LEVEL * level) & (np.abs(here.slope) < _NEAR_ENOUGH)
+        mostly_lost = 2 * losses[going] > setbacks[going]
+        inaccurate = lost & ((distance[going] >= _SOME_WAY) | (error > allowed)) | (losses[going] >= _SOME_LOSSES)
+        no_further = inaccurate & mostly_lost | (room <= 0) | rose & at_the_end
+        still_rising = (furthest.slope[going] > 0) | (position >= SQUARE_OVERFLOWS)
         endings = {
             Side.PEAK: rose & (turned & ~lost | at_the_end & spent & ~on_its_way & (losses[going] == 0)),
-            Side.OPEN: levels_off
-            | tired
-            | rises & (np.abs(there.slope) < 10 * level) & (np.abs(here.slope) < _NEAR_ENOUGH) & (position > _PINNING)
-            | spent
-            & (
-                (lost & ((distance[going] >= 3) | (error > allowed)) | (losses[going] >= 3))
-                & (2 * losses[going] > setbacks[going])
-                | (room <= 0)
-                | rose & at_the_end
-            ),
+            Side.OPEN: levels_off | tired | stopped_rising & (position > _PINNING) | spent & no_further,
             Side.GRADUAL: gentle & (there.slope > _STEEPEST_LIMIT * gain),
-            Side.WALL: at_the_end
-            & ((2 * losses[going] > setbacks[going]) | rose)
-            & ((furthest.slope[going] > 0) | (position >= SQUARE_OVERFLOWS)),
+            Side.WALL: at_the_end & (mostly_lost | rose) & still_rising,
             Side.ABRUPT: gentle | at_the_end,
         }
         side = np.select(list(endings.values()), list(endings), -1)
@@ -240,7 +249,7 @@ def _left_to_gain(solved: Outcome, log_scale: LogScale, limits: np.ndarray) -> n
     """An exponential approach to a limit has its slope squared over its curvature to go."""
     at, curvature = on_profile(solved, log_scale, limits)
     slope = np.abs(at.slopes * limits).sum(1)
-    return np.asarray(slope * np.fmax(slope / np.fmax(curvature, slope / _SLOWEST_LIMIT), 1.0))
+    return slope * np.fmax(slope / np.fmax(curvature, slope / _SLOWEST_LIMIT), 1.0)
 
 
 def _recovers(
@@ -250,11 +259,11 @@ def _recovers(
     shortfalls, fall = [], goal - solved.value
     for _ in range(2):
         solved = step_along(
-            runs, on_profile(solved, log_scale, limits)[0], limits, np.full(len(goal), 4.0), log_scale, held
+            runs, on_profile(solved, log_scale, limits)[0], limits, np.full(len(goal), _CURE_STEP), log_scale, held
         )
         # An error as large as the fall would excuse any.
         shortfalls.append(np.where(4 * solved.at.error < fall, goal - solved.value - 2 * solved.at.error, np.nan))
-    return np.asarray((np.fmin(*shortfalls) <= 0) | (shortfalls[1] < 0.7 * shortfalls[0]))
+    return (np.fmin(*shortfalls) <= 0) | (shortfalls[1] < _RECOVERING * shortfalls[0])
 
 
 def step_along(
@@ -282,4 +291,4 @@ def _predicted(
         return trials[:, -1]
     chosen = np.full(len(point), len(guesses))
     chosen[moving] = np.nan_to_num(values_around(runs[moving], trials[moving]), nan=-np.inf, posinf=-np.inf).argmax(1)
-    return np.asarray(trials[np.arange(len(point)), chosen])
+    return trials[np.arange(len(point)), chosen]

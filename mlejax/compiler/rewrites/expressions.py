@@ -13,6 +13,7 @@ from mlejax.compiler.graph import Node
 
 _BUILT_IN: dict[str, Any] = {"add": operator.add, "mul": operator.mul, "where": jnp.where}
 _MOST_EXPRESSIONS = 3000
+"""A larger density would take longer to rewrite and compile than it saves."""
 DISCRETE = "discrete "
 """Begins the name of a function whose result is not a float, and so has no derivative."""
 
@@ -110,12 +111,9 @@ class Builder:
         def role(base: Expr) -> int:
             return 0 if base.is_mixed else 1 if base.varies else 2
 
-        groups = [
-            [base if n == 1 else self.make("power", [base], n) for base, n in group]
-            for _, group in itertools.groupby(
-                sorted(factors.items(), key=lambda item: (role(item[0]), item[0].number)), lambda item: role(item[0])
-            )
-        ]
+        ordered = sorted(factors.items(), key=lambda item: (role(item[0]), item[0].number))
+        by_role = (group for _, group in itertools.groupby(ordered, lambda item: role(item[0])))
+        groups = [[base if n == 1 else self.make("power", [base], n) for base, n in group] for group in by_role]
         # The number joins a part that is computed once, if there is one.
         if scale != 1 or not groups:
             groups += [[]] if not groups or groups[-1][0].is_mixed else []

@@ -23,7 +23,7 @@ class Split(NamedTuple):
     rest: Expr
 
 
-class _Term(NamedTuple):
+class _Product(NamedTuple):
     """`value` in the rows that pass `mask`, which depends on the data alone, and 0 in the others."""
 
     mask: tuple[tuple[Expr, bool], ...]
@@ -33,7 +33,7 @@ class _Term(NamedTuple):
 def split(algebra: Algebra, density: Expr) -> Split:
     pairs: dict[Expr, Expr] = {}
     rests: dict[tuple[tuple[Expr, bool], ...], Expr] = {}
-    for term in _terms(algebra, _Term((), density), _MOST_CASES):
+    for term in _terms(algebra, _Product((), density), _MOST_CASES):
         if _is_separable(algebra, term.value):
             scale, factors = algebra.factors(term.value)
             moving = {base: n for base, n in factors.items() if base.moves}
@@ -57,7 +57,7 @@ def _masked(algebra: Algebra, mask: tuple[tuple[Expr, bool], ...], value: Expr) 
     return value
 
 
-def _terms(algebra: Algebra, term: _Term, cases: int) -> Iterator[_Term]:
+def _terms(algebra: Algebra, term: _Product, cases: int) -> Iterator[_Product]:
     """Terms that add up to `term`, as many of them separable as can be."""
     mask, value = term
     scale, factors = algebra.factors(value)
@@ -66,22 +66,24 @@ def _terms(algebra: Algebra, term: _Term, cases: int) -> Iterator[_Term]:
         (base,), outer = mixed, algebra.product({b: n for b, n in factors.items() if not b.is_mixed}, scale)
         if base.op == "add" and (parts := _expanded(algebra, base, factors[base], outer, mask)):
             for part in parts:
-                yield from _terms(algebra, _Term(mask, algebra.multiply(outer, part)), cases)
+                yield from _terms(algebra, _Product(mask, algebra.multiply(outer, part)), cases)
             return
         if base.op == "where" and factors[base] == 1:
             test, yes, no = base.args
             if not test.moves:
                 for wanted, branch in ((True, yes), (False, no)):
                     branch = algebra.substitute(algebra.multiply(outer, branch), {test: algebra.number(wanted)})
-                    yield from _terms(algebra, _Term((*mask, (test, wanted)), branch), cases)
+                    yield from _terms(algebra, _Product((*mask, (test, wanted)), branch), cases)
                 return
             if not test.varies and not (yes.varies and no.varies):
                 # A guard on the parameters adds its NaN or infinity to the total.
                 guard = algebra.where(test, *(algebra.zero if branch.varies else branch for branch in (yes, no)))
                 other = no if yes.varies else yes
                 if other.op == "number" and not math.isfinite(other.detail):
-                    yield _Term(mask, algebra.multiply(outer, guard))
-                    yield from _terms(algebra, _Term(mask, algebra.multiply(outer, yes if yes.varies else no)), cases)
+                    yield _Product(mask, algebra.multiply(outer, guard))
+                    yield from _terms(
+                        algebra, _Product(mask, algebra.multiply(outer, yes if yes.varies else no)), cases
+                    )
                     return
     yield from _by_cases(algebra, term, cases) if mixed and cases else [term]
 
@@ -101,16 +103,16 @@ def _expanded(algebra: Algebra, base: Expr, power: int, outer: Expr, mask: tuple
     ]
 
 
-def _by_cases(algebra: Algebra, term: _Term, cases: int) -> list[_Term]:
+def _by_cases(algebra: Algebra, term: _Product, cases: int) -> list[_Product]:
     """Settle a test on the data that lies deep inside a term, if that makes all of the term separable."""
     inside = ordered([term.value], lambda expr: not expr.is_mixed)
     tests = dict.fromkeys(e.args[0] for e in inside if e.op == "where" and e.is_mixed and not e.args[0].moves)
     if not 0 < len(tests) <= min(cases, 7):
         return [term]
     test = next(reversed(tests))
-    parts: list[_Term] = []
+    parts: list[_Product] = []
     for wanted in (True, False):
-        case = _Term((*term.mask, (test, wanted)), algebra.substitute(term.value, {test: algebra.number(wanted)}))
+        case = _Product((*term.mask, (test, wanted)), algebra.substitute(term.value, {test: algebra.number(wanted)}))
         parts += _terms(algebra, case, cases - 1)
         if not all(_is_separable(algebra, part.value) for part in parts):
             return [term]

@@ -17,8 +17,11 @@ from mlejax.objective.mapping import RowFunction, map_rows
 from mlejax.solvers.information import Dense
 
 _SINGULAR = 1e-12
+"""An eigenvalue of a matrix with a unit diagonal that has too few digits left to invert."""
 _NEGLIGIBLE = 1e-4
+"""Beside the observed information, which is 1 in these units."""
 _CANCELLED = 1e-8
+"""A clustered variance this small, beside both the plain and the sandwich ones, is rounding error."""
 _NOT_FINITE = "The score of some row is not finite at the estimates. Run model.check(data) to see which."
 
 
@@ -80,7 +83,7 @@ def _covariance(subset: Subset, kind: Any) -> tuple[np.ndarray, dict[int, str]]:
             middle[run] = np.nan
             notes[run] = "The extra term is not linear, so it has a variance that the rows' scores cannot show."
     if kind in ("expected", "opg"):
-        live = np.asarray(root.any(1))
+        live = root.any(1)
         # The rows say next to nothing along a direction that ends on a bound or at infinity, so it is taken as given.
         if (irregular := subset.estimates.unknown.any(1) & np.isfinite(middle).all((1, 2))).any():
             sizes, vectors = np.linalg.eigh(middle[irregular])
@@ -97,7 +100,7 @@ def _cancels(subset: Subset, variances: np.ndarray) -> np.ndarray:
     tiny = (variances < _CANCELLED * subset.bread.diagonal(0, 1, 2)) & ~subset.estimates.unknown
     if (some := tiny.any(1)).any():
         tiny[some] &= variances[some] < _CANCELLED * _covariance(subset[some], "sandwich")[0].diagonal(0, 1, 2)
-    return np.asarray(tiny)
+    return tiny
 
 
 def invert_where_live(matrices: np.ndarray, live: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -105,7 +108,7 @@ def invert_where_live(matrices: np.ndarray, live: np.ndarray) -> tuple[np.ndarra
     finite = np.isfinite(matrices).all((1, 2))
     units = np.where(live & finite[:, None], np.sqrt(np.maximum(np.abs(matrices.diagonal(0, 1, 2)), 1e-300)), 1.0)
     eigenvalues, vectors = Dense(matrices).spectrum(units, live & finite[:, None])
-    singular = np.asarray(~(eigenvalues > _SINGULAR).all(1))
+    singular = ~(eigenvalues > _SINGULAR).all(1)
     inverses = Dense(vectors / eigenvalues[:, None, :] @ vectors.mT).scaled(units).masked(live).full()
     return np.where((singular | ~finite)[:, None, None], np.nan, inverses), singular
 

@@ -15,6 +15,7 @@ from mlejax.status import Verdict
 from mlejax.verdicts.curvature import analyse
 
 _ORTHOGONAL = 1e-6
+"""A slope along a flat direction that is this share of its parts has cancelled."""
 
 
 class Linearised(NamedTuple):

@@ -4,10 +4,12 @@ import numpy as np
 
 from mlejax.inference.fitted import Subset
 from mlejax.inference.replicates import replicates
-from mlejax.inference.simulation import Simulation
+from mlejax.inference.simulation import sampler_of, simulated_columns, with_draws
 
 _ROUNDS = [16, 64, 256, 1024, 4096, 16384]
+"""The numbers of datasets after which the error is looked at."""
 _RELATIVE_ERROR = 0.005
+"""Of each diagonal element, which leaves a standard error right to well within 1%."""
 
 
 def expected_information(subset: Subset, values: np.ndarray, directions: np.ndarray) -> np.ndarray:
@@ -20,13 +22,14 @@ def expected_information(subset: Subset, values: np.ndarray, directions: np.ndar
 
 def _by_simulation(subset: Subset, values: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """Datasets are drawn until the mean of each diagonal element is known to half a percent."""
-    simulation, size = Simulation.of(subset, 'cov="expected" without fisher='), directions.shape[2]
+    sampler, size = sampler_of(subset, 'cov="expected" without fisher='), directions.shape[2]
     total, squares = np.zeros((len(subset), size, size)), np.zeros((len(subset), size))
     draws, pending = np.zeros(len(subset), int), np.arange(len(subset))
     for done, wanted in zip([0, *_ROUNDS], _ROUNDS, strict=False):
         for owner, number in replicates(subset[pending], range(done, wanted)):
             each, owner = subset[pending[owner]], pending[owner]
-            problem = each.problem_on(*simulation.draw(each, values[owner], number, subset.options.seed), each.point)
+            columns = simulated_columns(sampler, each, values[owner], number, subset.options.seed)
+            problem = each.problem_on(*with_draws(each, columns), each.point)
             information = (
                 each.likelihood(problem, natural=True).evaluate(values[owner]).information.along(directions[owner])
             )

@@ -12,6 +12,7 @@ from mlejax.objective.quantities import Quantity
 from mlejax.parameters.transforms import inverse_link, link, link_slope
 
 _PATH = np.array([-1, -0.99, -0.67, -0.33, 0.33, 0.67, 0.99, 1])
+"""Shares of the way to either limit, at which a function is tested for being monotone."""
 _ELEMENTS_AT_ONCE = 2**22
 
 

@@ -1,26 +1,23 @@
 """The likelihood-ratio test."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from mlejax.engine.attempts import SAME_LEVEL
 from mlejax.fitting.record import Record
 from mlejax.fitting.solving import fit_problem
 from mlejax.inference.fitted import Fitted, Subset
 from mlejax.inference.hypotheses.nesting import Null, by_names, can_embed, embed, holds_by_names, only_grows
-from mlejax.inference.hypotheses.pvalues import (
-    BY_BOOTSTRAP,
-    LEVEL,
-    UNCONFIRMED,
-    Pvalues,
-    differences,
-    require_regular,
-    tail,
-)
+from mlejax.inference.hypotheses.pvalues import BY_BOOTSTRAP, UNCONFIRMED, Pvalues, differences, require_regular, tail
 from mlejax.inference.replicates import replicates
 from mlejax.inference.resampling.bootstrap import check_count, refit_options
-from mlejax.inference.simulation import Simulation, with_draws
+from mlejax.inference.simulation import sampler_of, simulated_columns, with_draws
 from mlejax.status import Verdict
+
+type Both[Each] = tuple[Each, Each]
+"""For the restricted model, and for the full one."""
 
 _MIXTURE = "The null is on a bound, so the distribution is an equal mixture of chi-squares with df and df - 1."
 _IRREGULAR = (
@@ -36,24 +33,20 @@ _ASSUMED = "This assumes that the models are nested and that the null is not on 
 
 
 def likelihood_ratio(
-    records: tuple[Record, Record],
-    fitted: tuple[Fitted | None, Fitted | None],
-    other_responses: np.ndarray,
-    bootstrap: int | None,
-    seed: int,
-    nested: bool,
+    records: Both[Record], fitted: Both[Fitted | None], differ: np.ndarray, bootstrap: Any, seed: int, nested: bool
 ) -> Pvalues:
+    """`differ` marks the datasets on which the two fits have different responses."""
     (restricted, full), (null, alternative) = records, fitted
     for record in records:
         require_regular(record, "the likelihood-ratio test", inequalities_too=bootstrap is None)
-    reasons = differences(restricted, full, other_responses)
+    reasons = differences(restricted, full, differ)
     gain = full.estimates.loglik - restricted.estimates.loglik
     df = (alternative or full).estimates.nparams - (null or restricted).estimates.nparams
-    result = Pvalues.by_chi_square(np.where(gain > LEVEL / 100, 2 * gain, 0.0), df)
+    result = Pvalues.by_chi_square(np.where(gain > SAME_LEVEL / 100, 2 * gain, 0.0), df)
     if "inequalities" not in (full.recipe.constraints, restricted.recipe.constraints):
         reasons.append((df <= 0, "The full model has no more parameters than the restricted one, which comes first."))
     # A supremum at a bound or at infinity is extrapolated, and so is less exact.
-    level = np.where(full.estimates.unknown.any(1), 1e-3, LEVEL) + 1e-12 * np.abs(full.estimates.loglik)
+    level = np.where(full.estimates.unknown.any(1), 1e-3, SAME_LEVEL) + 1e-12 * np.abs(full.estimates.loglik)
     for where, reason in [*reasons, (gain < -level, _NEGATIVE)]:
         result.refuse(where, reason)
     if bootstrap is not None:
@@ -78,7 +71,7 @@ def likelihood_ratio(
 
 
 def _kind_of_null(
-    records: tuple[Record, Record], fitted: tuple[Fitted | None, Fitted | None], df: np.ndarray, result: Pvalues
+    records: Both[Record], fitted: Both[Fitted | None], df: np.ndarray, result: Pvalues
 ) -> tuple[np.ndarray, str]:
     """The kinds, and the reason for any doubt. It marks those datasets as `doubted` in the result."""
     (restricted, full), (null, alternative), wanted = records, fitted, ~result.refused
@@ -112,19 +105,19 @@ def _by_bootstrap(result: Pvalues, restricted: Fitted, full: Fitted, count: int,
     check_count(count, seed)
     beyond, usable = np.zeros(len(full), int), np.zeros(len(full), int)
     for outer, nulls in restricted.subsets(~result.refused):
-        simulation = Simulation.of(nulls, "A bootstrap test")
+        sampler = sampler_of(nulls, "A bootstrap test")
         for inner, subset in full[outer].subsets():
             read = {subset.part.datasets.sources[i].column.name for i in subset.part.traced.reads}
             for owner, number in replicates(subset, range(count)):
                 null, each, where = nulls[inner[owner]], subset[owner], outer[inner[owner]]
-                columns = simulation.columns(null, null.values, number, seed)
+                columns = simulated_columns(sampler, null, null.values, number, seed)
                 if unread := columns.keys() - read:
                     raise ValueError(f"The restricted model draws {unread.pop()!r}, which the full one does not read.")
                 low = _refitted(null, columns, null.resumed(), None)
                 high = _refitted(each, columns, each.resumed(), subset.options.restarts)
                 statistic = 2 * np.maximum(high - low, 0.0)
                 np.add.at(usable, where, ~np.isnan(statistic))
-                np.add.at(beyond, where, statistic >= result.statistic[where] - 2 * LEVEL)
+                np.add.at(beyond, where, statistic >= result.statistic[where] - 2 * SAME_LEVEL)
     for i in np.flatnonzero(~result.refused):
         result.pvalue[i] = (1 + beyond[i]) / (1 + usable[i])
         result.message[i] = f"Parametric bootstrap: {count:,} replicates, of which {count - usable[i]:,} failed."

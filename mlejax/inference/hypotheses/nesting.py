@@ -25,8 +25,11 @@ from mlejax.status import AT_A_LIMIT, Verdict
 from mlejax.verdicts.findings import elements_moved_by
 
 _PERFECT = 1e-6
+"""A misfit of less than this, summed over the rows, shows that the models are nested."""
 _VANISHED = 1e-6
+"""An information that has fallen to this share of its usual size is gone."""
 _RESTARTS = 24
+"""For a null that the first start missed."""
 
 
 class Null(enum.IntEnum):
@@ -53,17 +56,14 @@ def can_embed(fitted: Fitted) -> bool:
 
 def by_names(restricted: Record, schema: Schema, limits: np.ndarray, fixed: np.ndarray) -> Embedding:
     """For when the rows are not at hand. An element that the restricted model lacks is 0, unless it has limits."""
-    estimates, count = restricted.estimates, len(limits)
+    estimates = restricted.estimates
     namesake = _namesakes(restricted.schema, schema)
     known, lo, hi = namesake >= 0, limits[:, 0], limits[:, 1]
     values = np.where(known, estimates.values[:, namesake], np.nan)
     on_limit = known & ~fixed & estimates.fixed[:, namesake] & ((values == lo) | (values == hi))
     doubtful = (~known & ~fixed & (~schema.separate | np.isfinite(lo) | np.isfinite(hi))).any(1)
-    null = np.select(
-        [doubtful, on_limit.sum(1) > 1, on_limit.any(1)],
-        [Null.UNCONFIRMED, Null.IRREGULAR, Null.ONE_BOUND],
-        np.zeros(count, int),
-    )
+    null = np.select([doubtful, on_limit.sum(1) > 1], [Null.UNCONFIRMED, Null.IRREGULAR], Null.INTERIOR)
+    null[(null == Null.INTERIOR) & on_limit.any(1)] = Null.ONE_BOUND
     return Embedding(null, values, on_limit | known & _is_irregular(estimates.verdicts)[:, namesake])
 
 
@@ -80,9 +80,8 @@ def holds_by_names(restricted: Record, full: Fitted, wanted: np.ndarray) -> np.n
 
 def only_grows(restricted: Schema, full: Schema) -> bool:
     """Whether the full model has the same parameters, some of them with more elements."""
-    return [leaf.name for leaf in restricted.leaves] == [leaf.name for leaf in full.leaves] and set(
-        restricted.names
-    ) <= set(full.names)
+    same = [leaf.name for leaf in restricted.leaves] == [leaf.name for leaf in full.leaves]
+    return same and set(restricted.names) <= set(full.names)
 
 
 def embed(restricted: Fitted, full: Fitted, wanted: np.ndarray) -> Embedding:

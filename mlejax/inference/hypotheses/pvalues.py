@@ -8,10 +8,9 @@ import numpy as np
 from scipy.special import chdtrc
 
 from mlejax.base.robust import ROBUST
+from mlejax.engine.attempts import SAME_LEVEL
 from mlejax.fitting.record import Record
 
-LEVEL = 1e-6
-"""Log-likelihoods that differ by less than this are equal."""
 _CHI_SQUARE = "Chi-square distribution."
 BY_BOOTSTRAP = "Use ml.lr_test(restricted, full, bootstrap=999), with a sample= in the restricted model."
 UNCONFIRMED = (
@@ -48,7 +47,7 @@ class Pvalues(NamedTuple):
 
 
 def tail(statistic: np.ndarray, df: np.ndarray) -> np.ndarray:
-    return np.where(df > 0, chdtrc(df, statistic), statistic < 2 * LEVEL).astype(np.float64)
+    return np.where(df > 0, chdtrc(df, statistic), statistic < 2 * SAME_LEVEL).astype(np.float64)
 
 
 def require_likelihood(record: Record, what: str, robust_too: bool = True) -> None:
@@ -86,10 +85,7 @@ def differences(a: Record, b: Record, other_responses: np.ndarray) -> list[tuple
     require_same_points(a.recipe.points, b.recipe.points)
     return [
         (~(a.estimates.reached & b.estimates.reached), NOT_REACHED),
-        (
-            (a.nobs != b.nobs) & ~(np.isnan(a.nobs) & np.isnan(b.nobs)),
-            "The fits have different numbers of observations.",
-        ),
+        (np.nan_to_num(a.nobs) != np.nan_to_num(b.nobs), "The fits have different numbers of observations."),
         (a.rows != b.rows, "The fits have different weights, or dropped different rows. Fit both to the same rows."),
         (other_responses, _OTHER_RESPONSES),
     ]

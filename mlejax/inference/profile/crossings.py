@@ -1,7 +1,16 @@
 """Follow rays out from the maximum to where the profile likelihood has fallen by a given amount.
 
-The root of twice the fall is nearly linear in the distance, so Newton's method on it takes about two refits. It is kept
-inside a bracket, and it recognises a profile that levels off or meets a wall before it has fallen far enough.
+The root of twice the fall is nearly linear in the distance, so Newton's method on it takes about two refits. Each round
+refits every unfinished ray once, near its aim, which gives the fall and its slope at the point that was reached.
+
+1. The point narrows a bracket: it is inside if the root is below the level, and outside if it is above or failed.
+2. The next aim is Newton's step, with a correction from the last two slopes, if that stays within the bracket.
+   Otherwise it bisects the bracket or, while nothing is outside yet, goes a few times as far.
+3. A ray has crossed when the root is close to the level. It is open if the profile levels off far out, and has met a
+   wall if refits keep falling short of their aims.
+
+Once all have ended, each crossing is tried from other starts. If the other parameters have a higher maximum there, the
+ray goes on from that.
 """
 
 import enum
@@ -11,17 +20,30 @@ import numpy as np
 
 from mlejax.base import trees
 from mlejax.inference.profile.other_modes import higher_elsewhere
-from mlejax.inference.profile.refits import OnProfile, Profiler
+from mlejax.inference.profile.refits import OnProfile, ProfileRuns
+from mlejax.solvers.common import PROMISED
 from mlejax.status import Ending
 
 _MOST_ROUNDS = 60
+"""Enough to double out to a limit and then bisect."""
 _ROUGH_ROUNDS = 2
+"""A diagnosis is dear, so in the first rounds a refit that halts is used only to improve the aim."""
 _CLOSE = 3e-3
+"""From a root this near the level, one more Newton step is taken on trust: its error is the square of this."""
 _HIGHER = 1e-4
 """A point that is this much above the fit is a better maximum."""
 
 
 _NO_MAXIMUM = [Ending.SPIKE, Ending.ABANDONED, Ending.ROUNDING, Ending.INVALID, Ending.UNMET]
+_LONGEST_LOG_STEP, _HELD_BACK, _MILD_BEND = 3, 0.1, 0.3
+"""A step toward a limit is at most so many factors of e. A refit that came less than `_HELD_BACK` of the way has met a
+wall. A second-order correction of more than `_MILD_BEND` of the step is not to be trusted."""
+_LEAP, _FADED, _BRACKETED = 1.4, 0.01, 1e-7
+"""A profile has levelled off if going `_LEAP` times as far costs only `_FADED` of the fall that is left. A bracket is
+closed at the share `_BRACKETED` of its distance."""
+_FAR, _FAR_IN_LOGS, _REMOTE, _REMOTE_IN_LOGS = 30, 6, 1e4, 20
+"""In standard errors, and in factors of e. Fading counts only from far out, and a profile with no fall only from
+remote."""
 
 
 class Reach(enum.IntEnum):
@@ -60,7 +82,7 @@ class _Rays(NamedTuple):
     safe: np.ndarray
 
 
-def find_crossings(profiler: Profiler, directions: np.ndarray, drop: float) -> Crossings:
+def find_crossings(profiler: ProfileRuns, directions: np.ndarray, drop: float) -> Crossings:
     """`directions` are unit vectors in y."""
     subset, count, level = profiler.subset, len(directions), np.sqrt(2 * drop)
     zeros, rate = np.zeros(count), np.where(profiler.regular, 1.0, np.nan)
@@ -70,19 +92,15 @@ def find_crossings(profiler: Profiler, directions: np.ndarray, drop: float) -> C
     rays = trees.take(rays, np.arange(count))
     # The length of a ray's unit on the scale of a logarithm, or 0 if it has no limit to approach.
     frame = profiler.frame
-    logs = np.abs((frame.axes @ directions[:, :, None])[:, :, 0] * (np.isfinite(frame.lo) | np.isfinite(frame.hi))).max(
-        1
-    )
-    rays.aim[:] = np.where(profiler.regular, np.minimum(level, 3 / logs), level)
+    logs = np.abs(np.matvec(frame.axes, directions) * (np.isfinite(frame.lo) | np.isfinite(frame.hi))).max(1)
+    rays.aim[:] = np.where(profiler.regular, np.minimum(level, _LONGEST_LOG_STEP / logs), level)
     at_end = (profiler.runaway * directions).sum(1) > 0.999
     reach = np.select([profiler.on_the_support, at_end], [Reach.IRREGULAR, Reach.OPEN], Reach.SEARCHING)
     result = Crossings(directions * np.nan, reach, 0 * zeros, subset.values)
     checked = np.zeros(count, bool)
     for number in range(_MOST_ROUNDS):
-        if (
-            not (result.reach == Reach.SEARCHING).any()
-            and (crossed := (result.reach == Reach.CROSSED) & ~checked).any()
-        ):
+        crossed = (result.reach == Reach.CROSSED) & ~checked
+        if crossed.any() and not (result.reach == Reach.SEARCHING).any():
             higher = np.full_like(rays.start, np.nan)
             higher[crossed] = higher_elsewhere(profiler[crossed], result.y[crossed], rays.safe[crossed])
             # The ray goes on from the higher maximum, for which this point is still inside.
@@ -95,13 +113,12 @@ def find_crossings(profiler: Profiler, directions: np.ndarray, drop: float) -> C
             break
         now, along = trees.take(rays, active), directions[active]
         width = np.fmin(0.1 / np.where(now.rate > 0, now.rate, np.nan), now.aim / 20) / 30**now.stalls
-        # The spring will be stretched by the force that is expected there.
-        stretch = np.where(now.stalls > 0, 0.0, np.clip(np.nan_to_num(width**2 * level * now.rate), 0, now.aim / 10))
-        # A diagnosis is dear, so in the first rounds a refit that halts is used only to improve the aim.
+        # The refit will fall short of its target in proportion to the profile's slope, so the target is further out.
+        allowance = np.where(now.stalls > 0, 0.0, np.clip(np.nan_to_num(width**2 * level * now.rate), 0, now.aim / 10))
         rough = number < _ROUGH_ROUNDS
         some = profiler[active]
         starts = some.ahead(now.start, np.clip(now.aim - now.distance, -level, level)[:, None] * along)
-        reached = some.solve_near((now.aim + stretch)[:, None] * along, width, starts, now.safe, rough)
+        reached = some.solve_near((now.aim + allowance)[:, None] * along, width, starts, now.safe, rough)
         later, reach, final = _advance(now, reached, along, level, logs[active])
         trees.put(rays, active, later)
         result.reach[active], result.y[active] = reach, final
@@ -131,49 +148,36 @@ def _advance(
     inside = np.where(is_inside, np.maximum(distance, rays.inside), rays.inside)
     outside = np.where(is_inside, rays.outside, distance)
     outside_failed = np.where(is_inside, rays.outside_failed, ~solved)
-    stalled = is_inside & (distance - rays.inside < 0.1 * (rays.aim - rays.inside))
+    stalled = is_inside & (distance - rays.inside < _HELD_BACK * (rays.aim - rays.inside))
 
     step = (level - root) / rate
     bend = np.nan_to_num((rate - rays.rate) / (distance - rays.distance) * step / rate / 2)
-    step *= np.where(np.abs(bend) < 0.3, 1 - bend, 1.0)
-    longest = np.minimum(3 * inside, np.maximum(inside, 3 / logs))
-    usable = (
-        solved & (rate > 0) & (inside < distance + step) & (distance + step < np.minimum(outside, inside + longest))
-    )
-    usable |= solved & (rate > 0) & np.isfinite(outside) & (inside < distance + step) & (distance + step < outside)
+    step *= np.where(np.abs(bend) < _MILD_BEND, 1 - bend, 1.0)
+    longest = np.minimum(3 * inside, np.maximum(inside, _LONGEST_LOG_STEP / logs))
+    usable = solved & (rate > 0) & (inside < distance + step)
+    usable &= distance + step < np.where(np.isfinite(outside), outside, inside + longest)
     otherwise = np.where(
         np.isfinite(outside), np.where(inside > 0, (inside + outside) / 2, outside / 4), inside + longest
     )
-    aim = np.where(
-        stalled,
-        np.minimum(2 * rays.aim - inside, (rays.aim + outside) / 2),
-        np.where(usable, distance + step, otherwise),
-    )
+    aim = np.where(usable, distance + step, otherwise)
+    aim = np.where(stalled, np.minimum(2 * rays.aim - inside, (rays.aim + outside) / 2), aim)
 
     gain, left = (root**2 - rays.root**2) / 2, (level**2 - root**2) / 2
-    leapt = is_inside & ~stalled & np.isinf(outside) & (rays.distance > 0) & (distance > 1.4 * rays.distance)
-    fading = (slope * distance < rays.rate * rays.root * rays.distance) & (np.abs(gain) < 0.01 * left) & (root > 0.01)
-    far = (distance > 30) | (distance * logs > 6)
-    flat = (np.abs(gain) < 1e-6) & ((distance > 1e4) | (distance * logs > 20))
-    closed = outside - inside < 1e-7 * inside
+    leapt = is_inside & ~stalled & np.isinf(outside) & (rays.distance > 0) & (distance > _LEAP * rays.distance)
+    fading = (
+        (slope * distance < rays.rate * rays.root * rays.distance) & (np.abs(gain) < _FADED * left) & (root > _FADED)
+    )
+    far = (distance > _FAR) | (distance * logs > _FAR_IN_LOGS)
+    flat = (np.abs(gain) < PROMISED) & ((distance > _REMOTE) | (distance * logs > _REMOTE_IN_LOGS))
+    closed = outside - inside < _BRACKETED * inside
     crossed = solved & (rate > 0) & (np.abs(level - root) < _CLOSE)
     reach = np.select(
         [crossed, closed & outside_failed, closed, stalled & (rays.stalls >= 2), leapt & (fading & far | flat)],
         [Reach.CROSSED, Reach.FAILED, Reach.CROSSED, Reach.WALL, Reach.OPEN],
         Reach.SEARCHING,
     )
-    last = _Rays(
-        distance,
-        root,
-        rate,
-        inside,
-        outside,
-        outside_failed,
-        aim,
-        (rays.stalls + 1) * stalled,
-        reached.resumed,
-        reached.point,
-    )
+    bracket, stalls = (inside, outside, outside_failed), (rays.stalls + 1) * stalled
+    last = _Rays(distance, root, rate, *bracket, aim, stalls, reached.resumed, reached.point)
     # A refit that failed, or was held back, says nothing about the slope.
     for name in ("distance", "root", "rate", "start", "safe"):
         void = ~solved | stalled & (name in ("distance", "root", "rate"))
@@ -182,8 +186,5 @@ def _advance(
         getattr(last, name)[hint] = getattr(rays, name)[hint]
     last.aim[hint], reach[hint] = np.where(usable & ~stalled, distance + step, rays.aim)[hint], Reach.SEARCHING
     ends = np.where((reach == Reach.CROSSED) & ~crossed, inside, distance)[:, None] * along
-    return (
-        last,
-        reach,
-        np.where(closed[:, None] & ~crossed[:, None], ends, reached.y + np.where(crossed, step, 0.0)[:, None] * along),
-    )
+    beyond = reached.y + np.where(crossed, step, 0.0)[:, None] * along
+    return last, reach, np.where((closed & ~crossed)[:, None], ends, beyond)

@@ -9,18 +9,22 @@ from mlejax.compiler.cache import is_accelerator
 from mlejax.engine import random_starts
 from mlejax.engine.attempts import SAME_LEVEL
 from mlejax.engine.runs import Engine
-from mlejax.inference.profile.refits import Profiler
+from mlejax.inference.profile.refits import ProfileRuns
 from mlejax.status import Ending
 from mlejax.verdicts.evidence import LARGEST_SCALED
 
 _DRAWS = range(1, 5)
-_SLACK = 0.01
+"""The numbers of the random starts."""
+_WIDTH = 0.01
+"""In standard errors: how loosely a rival is held to the point on the profile."""
 _STEPS = 60
 _ROUGH_TOL = 1e-5
+"""With `_STEPS`, enough to see whether a rival is `_HIGHER`."""
 _HIGHER = 1e-3
+"""A rival that gains less would move no limit visibly."""
 
 
-def higher_elsewhere(profiler: Profiler, target: np.ndarray, points: np.ndarray) -> np.ndarray:
+def higher_elsewhere(profiler: ProfileRuns, target: np.ndarray, points: np.ndarray) -> np.ndarray:
     """For runs at `points`, which are on the profile at `target`: a point there that is higher, or NaN."""
     subset, result = profiler.subset, np.full_like(points, np.nan)
     kernel = profiler.engine.job.objective.density.rewritten(not is_accelerator()).kernel
@@ -35,7 +39,7 @@ def higher_elsewhere(profiler: Profiler, target: np.ndarray, points: np.ndarray)
 
     starts = np.concatenate([points[:, None], starts], axis=1)[runs]
     run, column = np.nonzero(np.isfinite(starts).all(2))
-    engine = profiler[runs].penalised_toward(target[runs], np.full(len(runs), _SLACK))
+    engine = profiler[runs].penalised_toward(target[runs], np.full(len(runs), _WIDTH))
     solved = engine[run].loosened(_ROUGH_TOL).maximise(starts[run, column], _STEPS)
     own = np.full(len(runs), np.inf)
     own[run[column == 0]] = solved.value[column == 0]
@@ -54,7 +58,7 @@ def higher_elsewhere(profiler: Profiler, target: np.ndarray, points: np.ndarray)
     return result
 
 
-def _other_starts(profiler: Profiler) -> np.ndarray:
+def _other_starts(profiler: ProfileRuns) -> np.ndarray:
     """The fit's other optima, its reflection in the free parameters, and then random draws."""
     subset, engine = profiler.subset, profiler.engine
     curvature = np.abs(engine.evaluate(subset.point).information.diagonal())

@@ -1,8 +1,8 @@
-"""Points on a profile likelihood, found by pulling the profiled quantities toward a target with a stiff spring.
+"""Points on a profile likelihood, by the quadratic-penalty method.
 
-Maximise loglik(theta) - |y(theta) - target|^2 / (2 slack^2). Wherever that ends, the other parameters are at their best
-given y, so the point is exactly on the profile, and the spring's force is the profile's slope there. This serves any
-element of any constrained parameter, and any function of them, with no start that can be infeasible.
+Maximise loglik(theta) - |y(theta) - target|^2 / (2 width^2). Wherever that ends, the other parameters are at their best
+given y, so the point is exactly on the profile, and the penalty's gradient is the profile's slope there. This serves
+any element of any constrained parameter, and any function of them, with no start that can be infeasible.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,9 @@ from mlejax.parameters.transforms import inverse_link, link, link_slope
 from mlejax.status import Ending, Verdict
 
 _LOOSE_TOL = 1e-8
+"""A limit moves with the root of this, and so is still good to 1e-4 standard errors."""
 _LARGEST_PENALTY = 1e4
+"""Against a wall the penalty is so large that the objective less it is mostly rounding error."""
 
 
 class Axes(NamedTuple):
@@ -68,7 +70,7 @@ class OnProfile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Profiler:
+class ProfileRuns:
     """Runs that each profile some entries of `quantity` or, without one, some elements of the parameters."""
 
     subset: Subset
@@ -84,7 +86,7 @@ class Profiler:
     """How the coordinates move with y near the maximum, or zeros."""
 
     @classmethod
-    def on(cls, subset: Subset, quantity: Quantity | None, index: np.ndarray, repeats: int) -> "Profiler":
+    def on(cls, subset: Subset, quantity: Quantity | None, index: np.ndarray, repeats: int) -> "ProfileRuns":
         """Each member has `repeats` runs for each row of `index`, which lists the entries profiled together."""
         entries = _elements(subset, index) if quantity is None else _results(subset, quantity, index)
         lo, hi, identity = entries.lo, entries.hi, np.eye(index.shape[1])
@@ -106,12 +108,12 @@ class Profiler:
         owner = np.repeat(np.arange(len(subset)), len(index) * repeats)
         engine = subset.engine(len(index) * repeats).loosened(_LOOSE_TOL)[owner]
         frame = Axes(*map(by_run, (np.broadcast_to(index, lo.shape), lo, hi, centre, axes)))
-        per_run = map(by_run, (regular, entries.runaway, np.asarray(entries.on_the_support.any(2)), tangents))
+        per_run = map(by_run, (regular, entries.runaway, entries.on_the_support.any(2), tangents))
         return cls(subset.with_estimates(cov=None)[owner], engine, quantity, frame, *per_run)
 
-    def __getitem__(self, runs: Any) -> "Profiler":
+    def __getitem__(self, runs: Any) -> "ProfileRuns":
         per_run = trees.take((self.frame, self.regular, self.runaway, self.on_the_support, self.tangents), runs)
-        return Profiler(self.subset[runs], self.engine[runs], self.quantity, *per_run)
+        return ProfileRuns(self.subset[runs], self.engine[runs], self.quantity, *per_run)
 
     def ahead(self, points: np.ndarray, move: np.ndarray) -> np.ndarray:
         """Where a move in y is likely to take the coordinates."""
@@ -136,7 +138,6 @@ class Profiler:
         gradient = (target - y) / width[:, None] ** 2
         penalty = (gradient * (target - y)).sum(1) / 2
         drop = subset.estimates.objective - found.objective - penalty
-        # Against a wall the spring's energy is so large that the difference is mostly rounding error.
         if (strained := (penalty > _LARGEST_PENALTY) & (found.ending <= Ending.FLAT)).any():
             drop[strained] = subset.estimates.objective[strained] - self.engine[strained].values(found.point[strained])
         resumed = np.where((found.ending == Ending.ABANDONED)[:, None], starts, subset.resumed(found))
@@ -161,11 +162,8 @@ def _elements(subset: Subset, index: np.ndarray) -> _Entries:
     estimates, (lo, hi) = subset.estimates, subset.problem.starts.limits[subset.members][:, :, index].swapaxes(0, 1)
     values, starts = subset.values[:, index], subset.layout.constrain(subset.start, subset.spec)[:, index]
     on_limit = 1 * (estimates.values[:, index] == hi) - (estimates.values[:, index] == lo)
-    runaway = np.where(
-        np.isin(estimates.verdicts[:, index], [Verdict.DIVERGING, Verdict.NEAR_BOUND]),
-        np.sign(values - starts),
-        on_limit,
-    )
+    on_its_way = np.isin(estimates.verdicts[:, index], [Verdict.DIVERGING, Verdict.NEAR_BOUND])
+    runaway = np.where(on_its_way, np.sign(values - starts), on_limit)
     cov = subset.bread[:, index[:, :, None], index[:, None, :]]
     flags = estimates.unknown[:, index], subset.on_the_support[:, index]
     return _Entries(values, starts, lo, hi, cov, subset.bread[:, index], *flags, runaway)

@@ -11,10 +11,11 @@ from mlejax.base.limits import check_level
 from mlejax.inference.fitted import Fitted
 from mlejax.inference.profile.crossings import Reach, find_crossings, note_rises
 from mlejax.inference.profile.other_modes import higher_elsewhere
-from mlejax.inference.profile.refits import Profiler
+from mlejax.inference.profile.refits import ProfileRuns
 from mlejax.objective.quantities import Quantity
 
 _GRID_WIDTH = 0.005
+"""In standard errors. A point that ends ten times as far from its place on a grid cannot be reached."""
 
 
 class Rise(NamedTuple):
@@ -69,11 +70,8 @@ def _boundary(fitted: Fitted, quantity: Quantity | None, index: np.ndarray, rays
     shape = (len(fitted), len(index), *rays.shape)
     result = Boundary(np.full(shape, np.nan), np.full(shape[:3], Reach.FAILED), Rise.none(fitted))
     for where, subset in fitted.subsets(fitted.estimates.reached, len(index) * len(rays)) if len(index) else ():
-        profiler, directions = (
-            Profiler.on(subset, quantity, index, len(rays)),
-            np.tile(rays, (len(subset) * len(index), 1)),
-        )
-        found = find_crossings(profiler, directions, drop)
+        profiler = ProfileRuns.on(subset, quantity, index, len(rays))
+        found = find_crossings(profiler, np.tile(rays, (len(subset) * len(index), 1)), drop)
         result.ends[where] = profiler.frame.natural(found.y).reshape(-1, *shape[1:])
         result.reach[where] = found.reach.reshape(-1, *shape[1:3])
         result.rise.note(where, found.rise, found.better)
@@ -85,7 +83,7 @@ def heights(fitted: Fitted, quantity: Quantity | None, entries: np.ndarray, at: 
     limits.check_results("The profiles", at.shape[0] * at.shape[1] * fitted.layout.schema.elements)
     result = Heights(np.full(at.shape[:2], np.nan), np.full((*at.shape[:2], fitted.layout.schema.elements), np.nan))
     for where, subset in fitted.subsets(fitted.estimates.reached & np.isfinite(at).all(2).any(1), at.shape[1]):
-        profiler = Profiler.on(subset, quantity, entries[None], at.shape[1])
+        profiler = ProfileRuns.on(subset, quantity, entries[None], at.shape[1])
         target = profiler.frame.whitened(at[where].reshape(-1, len(entries)))
         spread = np.where(np.isfinite(target), target, 0.0).reshape(len(subset), -1, len(entries)).std(1).min(1)
         width = _GRID_WIDTH * np.repeat(np.where(spread > 0, np.minimum(spread, 1.0), 1.0), at.shape[1])
@@ -104,10 +102,8 @@ def heights(fitted: Fitted, quantity: Quantity | None, entries: np.ndarray, at: 
         index = (where[runs // at.shape[1]], runs % at.shape[1])
         result.drop[index] = np.where(reached.solved, drop, np.nan)
         result.values[index] = np.where((reached.solved & np.isfinite(drop))[:, None], reached.values, np.nan)
-        amounts, better = (
-            np.zeros(len(subset) * at.shape[1]),
-            np.zeros((len(subset) * at.shape[1], reached.values.shape[1])),
-        )
+        amounts = np.zeros(len(subset) * at.shape[1])
+        better = np.zeros((len(amounts), reached.values.shape[1]))
         note_rises(amounts, better, runs, reached)
         rise.note(where, amounts, better)
     return result

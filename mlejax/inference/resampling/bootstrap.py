@@ -21,7 +21,7 @@ from mlejax.inference.covariance.choice import with_covariance
 from mlejax.inference.covariance.sandwich import Unavailable, cluster_codes
 from mlejax.inference.fitted import Fitted, Subset
 from mlejax.inference.replicates import replicates
-from mlejax.inference.simulation import Simulation
+from mlejax.inference.simulation import sampler_of, simulated_columns, with_draws
 from mlejax.status import Ending, Verdict
 
 Draw = Callable[[Subset, np.ndarray], tuple[Datasets, Traced]]
@@ -121,8 +121,8 @@ def _can_be_drawn(fitted: Fitted, kind: str) -> np.ndarray:
 
 def _drawer(subset: Subset, kind: str, seed: int) -> Draw:
     if kind == "parametric":
-        simulation = Simulation.of(subset, "This")
-        return lambda each, number: simulation.draw(each, each.values, number, seed)
+        sampler = sampler_of(subset, "This")
+        return lambda each, number: with_draws(each, simulated_columns(sampler, each, each.values, number, seed))
     datasets = subset.part.datasets
     resample = _clusters if kind == "clusters" else _counts if datasets.has_counts else _rows
 
