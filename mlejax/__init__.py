@@ -1,4 +1,10 @@
-"""Maximum likelihood on JAX: write a log-density, and get estimates, their uncertainty and a verdict on both."""
+"""Maximum likelihood on JAX: write a log-density, and get estimates, their uncertainty and a verdict on both.
+
+The examples in docstrings assume these imports:
+
+    import jax, jax.numpy as jnp, numpy as np, mlejax as ml
+    from jax.scipy import stats
+"""
 
 import jax
 

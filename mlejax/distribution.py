@@ -51,6 +51,14 @@ class Distribution(Model):
 
     If the functions take a whole row instead of x, as in a regression, `response` is the name that x has in it.
     `continuous` says that no single value has a probability of its own.
+
+    Examples:
+        >>> waits = ml.Distribution(
+        ...     lambda rate, x: jnp.log(rate) - rate * x, ml.positive(1.0), logsf=lambda rate, x: -rate * x
+        ... )
+        >>> fit = ml.censored(waits, lower="time", event="seen").fit({"time": [1.0, 3.0], "seen": [1, 0]})
+        >>> print(f"{fit.params:.2f}")  # events over time at risk
+        0.25
     """
 
     tails: Tails | None = None

@@ -87,6 +87,12 @@ class Model:
         columns: Arrays that are added to the data by name. They belong to the rows of one table.
         designs: R-style formulas, such as `{"x": "age + site"}`. Each one's design is added to the row under its key.
         response: The name of the column whose density this is. Fits of different responses are then never compared.
+
+    Examples:
+        >>> model = ml.Model(lambda rate, x: jnp.log(rate) - rate * x, ml.positive(1.0))
+        >>> fit = model.fit([1.0, 2.0, 3.0, 4.0])
+        >>> print(f"{fit.status} {fit.params:.2f} {fit.stderr:.2f}")  # 1 / mean, and that over the root of n
+        CONVERGED 0.40 0.20
     """
 
     def __init__(
@@ -133,6 +139,11 @@ class Model:
             nobs: The number of observations for the BIC, or a function of a dataset that gives it. By default it is
                 the number of terms, or else the arrays' common length.
             fisher: `fisher(params, data)` gives the expected information of the dataset.
+
+        Examples:
+            >>> model = ml.Model.joint(lambda rho, x: stats.norm.logpdf(x[1:], rho * x[:-1]), 0.0)
+            >>> print(f"{model.fit([1.0, 2.0, 1.0, 2.0]).params:.2f}")  # least squares: 6 / 6
+            1.00
         """
         _require_functions(loglik, sample=sample, fisher=fisher)
         return cls._of(Joint(loglik, sample, nobs, fisher), params)
@@ -162,6 +173,13 @@ class Model:
             extra: As for `Model`.
             fisher: As for `Model`.
             **options: `starts`, `prepare`, `columns`, `designs` and `response`, as for `Model`.
+
+        Examples:
+            >>> def logpdf(share, z, x):
+            ...     return jnp.log([share, 1 - share][z]) + stats.norm.logpdf(x, 20 * z)
+            >>> model = ml.Model.latent(logpdf, ml.unit_interval(0.5), states=2)
+            >>> print(f"{model.fit([0.0, 1.0, -1.0, 20.0]).params:.2f}")
+            0.75
         """
         _require_functions(logpdf, sample=sample, relabel=relabel, extra=extra, fisher=fisher)
         return cls._of(LatentClasses(logpdf, states, relabel, sample, extra, fisher), params, **options)
@@ -192,6 +210,15 @@ class Model:
             sample: `sample(key, params, u, row)` gives the row with a newly drawn response.
             effect_sample: `effect_sample(key, params)` draws an effect.
             designs: As for `Model`.
+
+        Examples:
+            >>> model = ml.Model.mixed(
+            ...     lambda mean, u, row: stats.norm.logpdf(row["y"], mean + u), 0.0,
+            ...     effect=0.0, effect_logpdf=lambda mean, u: stats.norm.logpdf(u), group="site",
+            ... )
+            >>> fit = model.fit({"y": [1.0, 1.0, 7.0, 7.0], "site": ["a", "a", "b", "b"]})
+            >>> print(f"{fit.params:.2f} {fit.stderr**2:.2f}")  # two groups, each with a variance of 1 + 1 / 2
+            4.00 0.75
         """
         _require_functions(logpdf, effect_logpdf, sample=sample, effect_sample=effect_sample)
         kind = GroupEffects(logpdf, effect, effect_logpdf, group, points, sample, effect_sample)
@@ -199,10 +226,12 @@ class Model:
 
     @property
     def logpdf(self) -> Function:
+        """The log-density of a row, or a joint model's log-likelihood."""
         return self._definition.kind.logpdf
 
     @property
     def sample(self) -> Function | None:
+        """The function that draws a new response, or None."""
         return self._definition.kind.sample
 
     def fit(
@@ -252,6 +281,11 @@ class Model:
 
         Raises:
             ValueError: The data or the options are unusable, or no start has a finite log-likelihood.
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 5.0], weights=[3, 1], fixed={"scale": 2.0})
+            >>> print(f"{fit.params['loc']:.2f} {fit.stderr['loc']:.2f}")
+            2.00 1.00
         """
         fit = Fit(self._fitted(data, _options_among(locals()), many=False))
         if fit.status == Status.INVALID:
@@ -312,6 +346,12 @@ class Model:
             tol: The log-likelihood that may be left to gain.
             progress: Whether to show a bar. By default one shows after 2 seconds, in a terminal or a notebook.
             rewrite: False turns off the rewrites for speed, and the warm start of a large fit.
+
+        Examples:
+            >>> table = {"wait": [1.0, 3.0, 2.0, 6.0]}
+            >>> fits = ml.models.exponential().fit_many(table, by=["a", "a", "b", "b"])
+            >>> print(fits.labels, fits.params["rate"].round(2))
+            ['a' 'b'] [0.5  0.25]
         """
         check_executor(executor)
         fits = Fits(self._fitted(data, _options_among(locals()), True, executor))
@@ -341,6 +381,12 @@ class Model:
             folds: How many, drawn with `seed=`. Or a column name or labels that give each row's fold.
             groups: A column name or labels, for rows that must be held out together.
             **options: Any of the options of `fit` but `penalty`.
+
+        Examples:
+            >>> model = ml.Model(lambda mean, x: stats.norm.logpdf(x, mean), 0.0)
+            >>> cv = model.cross_validate([-1.0, 1.0, -2.0, 2.0], [ml.l2(0.1), ml.l2(10.0)], folds=4)
+            >>> cv.best_penalty  # the mean is 0, so more shrinkage is better
+            l2(10)
         """
         penalties = list(penalties) if isinstance(penalties, Iterable) else []
         if not penalties or "penalty" in options:
@@ -371,22 +417,49 @@ class Model:
 
         It is differentiable in the data, the weights, the strength of `ml.l2`, and what the model's functions close
         over. There is one start and no check of the data, and anything but a regular maximum gives NaN.
+
+        Examples:
+            >>> model = ml.Model(lambda rate, x: jnp.log(rate) - rate * x, ml.positive(1.0))
+            >>> print(jax.grad(model.estimate)(jnp.array([1.0, 3.0])).round(3))  # of 2 / sum(x)
+            [-0.125 -0.125]
         """
         return estimate(self._definition, data, weights, Options(start, fixed, penalty=penalty, max_steps=max_steps))
 
     def loglik(self, params: Any, data: Data, **options: Unpack[PointOptions]) -> float:
-        """The log-likelihood at `params`. It takes the options of `fit` that describe the data.
+        """The log-likelihood at `params`.
 
-        The `params` of a fit bring its coding of any formula with them. For plain values it is learned from `data`.
+        It takes `weights`, `sampling_weights`, `shared`, `constants`, `missing` and `fixed` of `fit`. The
+        `params` of a fit bring its coding of any formula with them. For plain values it is learned from `data`.
+
+        Examples:
+            >>> model = ml.Model(lambda rate, x: jnp.log(rate) - rate * x, ml.positive(1.0))
+            >>> model.loglik(1.0, [1.0, 3.0])
+            -4.0
         """
         return float(self._evaluate("loglik", params, data, options).value[0])
 
     def score(self, params: Any, data: Data, **options: Unpack[PointOptions]) -> np.ndarray:
-        """The gradient of `loglik` on the natural scale, in the order of `Fit.names`."""
+        """The gradient of `loglik` on the natural scale, in the order of `Fit.names`.
+
+        It takes `weights`, `sampling_weights`, `shared`, `constants`, `missing` and `fixed` of `fit`.
+
+        Examples:
+            >>> model = ml.Model(lambda rate, x: jnp.log(rate) - rate * x, ml.positive(1.0))
+            >>> print(model.score(1.0, [1.0, 3.0]))  # n / rate - sum(x)
+            [-2.]
+        """
         return np.array(self._evaluate("score", params, data, options).score[0])
 
     def information(self, params: Any, data: Data, **options: Unpack[PointOptions]) -> np.ndarray:
-        """Minus the Hessian of `loglik` on the natural scale, in the order of `Fit.names`."""
+        """Minus the Hessian of `loglik` on the natural scale, in the order of `Fit.names`.
+
+        It takes `weights`, `sampling_weights`, `shared`, `constants`, `missing` and `fixed` of `fit`.
+
+        Examples:
+            >>> model = ml.Model(lambda rate, x: jnp.log(rate) - rate * x, ml.positive(1.0))
+            >>> print(model.information(0.5, [1.0, 3.0]))  # n / rate^2
+            [[8.]]
+        """
         information = self._evaluate("information", params, data, options).information.full()[0]
         return np.asarray((information + information.T) / 2)
 
@@ -394,6 +467,11 @@ class Model:
         """Examine the density at its start, without fitting.
 
         It takes `weights`, `sampling_weights`, `shared`, `constants`, `missing`, `start` and `fixed` of `fit`.
+
+        Examples:
+            >>> model = ml.Model(lambda rate, x: jnp.log(rate) - rate * x, ml.positive(1.0))
+            >>> model.check([1.0, 3.0]).ok
+            True
         """
         check_options("check", options, StartOptions)
         problem, _ = read_problem(self._definition, data, options, False)
@@ -404,6 +482,12 @@ class Model:
         """Describe the corrections made to the density, and the rewrites made when there is enough work to repay them.
 
         `data` is one dataset. The options are `weights`, `sampling_weights`, `shared`, `constants` and `missing`.
+
+        Examples:
+            >>> model = ml.Model(lambda rate, x: jnp.log(rate) - rate * x, ml.positive(1.0))
+            >>> print(model.rewrites([1.0, 3.0]))
+            Corrected (always on): nothing.
+            ...
         """
         check_options("rewrites", options, DataOptions)
         (part,) = read_problem(self._definition, data, options, False)[0].parts

@@ -4,7 +4,13 @@ import enum
 
 
 class Status(enum.StrEnum):
-    """What kind of point a fit ended at."""
+    """What kind of point a fit ended at.
+
+    Examples:
+        >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0, 4.0])
+        >>> fit.status == ml.Status.CONVERGED == "CONVERGED"
+        True
+    """
 
     CONVERGED = "CONVERGED"
     """The score is zero and the information is positive definite."""
@@ -25,7 +31,14 @@ class Status(enum.StrEnum):
 
 
 class FitWarning(UserWarning):
-    """A fit ended with a status other than `CONVERGED`."""
+    """A fit ended with a status other than `CONVERGED`.
+
+    Examples:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="ignore", category=ml.FitWarning):
+        ...     print(ml.models.poisson().fit([0, 0, 0]).status)
+        BOUNDARY
+    """
 
 
 class Verdict(enum.IntEnum):

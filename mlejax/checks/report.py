@@ -25,7 +25,13 @@ _AGREEMENT = 1e-4
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """`problems` would spoil a fit. `notes` are worth knowing. `ok` says that there are no problems."""
+    """What `Model.check` found. `problems` would spoil a fit, and `ok` says that there are none. `notes` are advice.
+
+    Examples:
+        >>> report = ml.models.exponential().check([1.0, -3.0])
+        >>> report.ok, "row 1" in report.problems[0]
+        (False, True)
+    """
 
     loglik: float
     problems: tuple[str, ...]

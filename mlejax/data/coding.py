@@ -165,7 +165,12 @@ class Design:
 
 
 def response_of(formula: str) -> tuple[str, bool]:
-    """The name of the response's column, and whether that is the user's own rather than an expression."""
+    """The name that a formula's response has in the row, and whether that is a column rather than an expression.
+
+    Examples:
+        >>> ml.response_of("y ~ age"), ml.response_of("log(y) ~ age")
+        (('y', True), ('log(y)', False))
+    """
     left = formula.partition("~")[0].strip()
     quoted = left.startswith("`") and left.endswith("`") and left.count("`") == 2
     return (left[1:-1], True) if quoted else (left, left.replace(".", "_").isidentifier())

@@ -28,6 +28,15 @@ def coefficients(*names: Any, intercept: bool = False) -> Coefficients:
 
     They are labelled by those columns. `intercept` puts one more first. A penalty spares an intercept, and can
     standardise the others.
+
+    Examples:
+        >>> model = ml.Model(
+        ...     lambda p, row: stats.norm.logpdf(row["y"], row["x"] @ p["b"]),
+        ...     {"b": ml.coefficients("x")}, designs={"x": "age"},
+        ... )
+        >>> fit = model.fit({"y": [1.0, 3.0, 5.0], "age": [0.0, 1.0, 2.0]})
+        >>> print(fit.names, fit.params["b"].round(2))
+        ['b[Intercept]', 'b[age]'] [1. 2.]
     """
     return Coefficients(names, intercept)
 

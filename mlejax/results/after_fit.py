@@ -26,15 +26,21 @@ from mlejax.results.derived import Derived
 from mlejax.results.fields import Fields
 from mlejax.results.group_effects import Effects
 from mlejax.results.profile_results import Contour, Profile, Surface, Target
-from mlejax.results.resamples import Bootstrap, Calibration
-from mlejax.results.significance import HypothesisTest
+from mlejax.results.resamples import Bootstrap, Calibration, reported_bootstrap
+from mlejax.results.significance import HypothesisTest, reported_test
 from mlejax.results.state import ResultState, all_quietly
 
 
 @all_quietly
 class Result(Fields):
     def with_cov(self, kind: Any) -> Self:
-        """The same fit with another covariance: "observed", "expected", "opg", "sandwich", `ml.cluster` or `ml.hac`."""
+        """The same fit with another covariance: "observed", "expected", "opg", "sandwich", `ml.cluster` or `ml.hac`.
+
+        Examples:
+            >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0, 4.0])
+            >>> print(f"{fit.with_cov('opg').cov[0, 0]:.2f}")  # 1 / sum((x - mean)^2)
+            0.20
+        """
         fitted = self._state.with_data("with_cov")
         record, fitted = with_covariance(self._record, replace(fitted, problem=ready_for(fitted.problem, kind)), kind)
         if record.notes and not self._state.many:
@@ -49,6 +55,12 @@ class Result(Fields):
             method: "wald", "profile" or "bootstrap". A profile interval that does not close ends exactly on the
                 parameter's bound, or at infinity. The bootstrap's is the percentile interval of `bootstrap()`.
             names: Parameters or elements, if only some are wanted. The others get NaN.
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> lower, upper = fit.confint(method="profile")
+            >>> print(f"{lower['loc']:.2f} {upper['loc']:.2f}")
+            1.04 4.96
         """
         chosen = self._record.schema.positions(names, "names=")
         if method == "wald":
@@ -63,14 +75,26 @@ class Result(Fields):
         return self._tree(np.where(wanted, limits[0], np.nan)), self._tree(np.where(wanted, limits[1], np.nan))
 
     def derive(self, g: Callable[[Any], Any]) -> Derived:
-        """`g(params)`, which may be a number, an array or a pytree, with its standard errors by the delta method."""
+        """`g(params)`, which may be a number, an array or a pytree, with its standard errors by the delta method.
+
+        Examples:
+            >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0, 4.0])
+            >>> mean = fit.derive(lambda p: 1 / p["rate"])
+            >>> print(f"{mean.value:.2f} {mean.stderr:.2f}")
+            2.50 1.25
+        """
         return Derived(self._state, g)
 
     def loglik_of(self, data: Data, **options: Unpack[BatchOptions]) -> Any:
         """The log-likelihood of other rows at the estimates, coded as the fit's were.
 
-        `options` are those of the fit that describe the data. A batch needs the same datasets, or with `by=` some of
-        its groups, and gives NaN for the rest.
+        It takes `by`, `weights`, `sampling_weights`, `shared`, `constants` and `missing` of `fit_many`. A batch needs the
+        same datasets, or with `by=` some of its groups, and gives NaN for the rest.
+
+        Examples:
+            >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0, 4.0])
+            >>> print(f"{fit.loglik_of([5.0]):.3f}")  # log(0.4) - 2
+            -2.916
         """
         check_options("loglik_of", options, BatchOptions)
         state, record = self._state, self._record
@@ -94,7 +118,13 @@ class Result(Fields):
         return self._shown(result)
 
     def wald_test(self, g: Any) -> HypothesisTest:
-        """Test that `g(params)` is 0. `g` may also be names that are 0, or a dict of names and their values."""
+        """Test that `g(params)` is 0. `g` may also be names that are 0, or a dict of names and their values.
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> print(f"{fit.wald_test({'loc': 1.0}).statistic:.2f}")
+            4.00
+        """
         if not callable(g):
             nulls = g if isinstance(g, Mapping) else dict.fromkeys([g] if isinstance(g, str) else g, 0.0)
             chosen = [self._record.schema.positions(name, "wald_test") for name in nulls]
@@ -105,21 +135,43 @@ class Result(Fields):
             return self.wald_test(lambda params: element(params, np.concatenate(chosen)) - jnp.asarray(values, float))
         if self._record.estimates.cov is None:
             raise ValueError('A Wald test needs a covariance. Use with_cov("observed") first.')
-        return HypothesisTest.of("Wald", wald_test(self._record, Derived(self._state, g)._linearised), self._state)
+        return reported_test("Wald", wald_test(self._record, Derived(self._state, g)._linearised), self._state)
 
     def profile(self, name: Target, level: float = 0.95, points: int = 41, values: Any = None) -> Profile:
         """The profile likelihood of one element, or of a function of the parameters, with its interval.
 
         The curve has so many `points`, reaching a little past the interval, unless `values` says where.
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> profile = fit.profile("loc", values=[1.0, 3.0, 4.0])
+            >>> print((profile.loglik - profile.loglik[1]).round(2))
+            [-2.   0.  -0.5]
         """
         return profile_results.profile(self._state, name, level, points, values)
 
     def contour(self, a: Target, b: Target, level: float = 0.95, points: int = 60) -> Contour:
-        """The edge of the joint profile-likelihood confidence region of two elements or functions."""
+        """The edge of the joint profile-likelihood confidence region of two elements or functions.
+
+        Examples:
+            >>> model = ml.Model(lambda p, row: stats.norm.logpdf(row, p["mean"]).sum(), {"mean": np.zeros(2)})
+            >>> fit = model.fit(np.array([[1.0, 2.0]]))
+            >>> contour = fit.contour("mean[0]", "mean[1]", points=4)
+            >>> print(np.linalg.norm(contour.points - [1, 2], axis=1).round(2))  # the root of -2 log(0.05)
+            [2.45 2.45 2.45 2.45]
+        """
         return profile_results.contour(self._state, a, b, level, points)
 
     def surface(self, a: Target, b: Target, points: int = 41) -> Surface:
-        """The log-likelihood on a grid of two elements or functions, maximised over the other parameters."""
+        """The log-likelihood on a grid of two elements or functions, maximised over the other parameters.
+
+        Examples:
+            >>> model = ml.Model(lambda p, row: stats.norm.logpdf(row, p["mean"]).sum(), {"mean": np.zeros(2)})
+            >>> fit = model.fit(np.array([[1.0, 2.0]]))
+            >>> surface = fit.surface("mean[0]", "mean[1]", points=5)
+            >>> print(f"{surface.loglik[2, 2]:.3f}")  # -log(2 pi), at the maximum
+            -1.838
+        """
         return profile_results.surface(self._state, a, b, points)
 
     def bootstrap(self, n: int = 2000, kind: Any = None, seed: int = 0) -> Bootstrap:
@@ -130,35 +182,80 @@ class Result(Fields):
             kind: "rows", "parametric" or `ml.cluster(labels)`. By default it is the clusters of a fit with a cluster
                 covariance, parametric for a joint model, and otherwise rows.
             seed: The same seed gives the same replicates.
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> boot = fit.bootstrap(2000)
+            >>> print(f"{boot.stderr['loc']:.1f}")  # about the root of 3.5 / 4
+            0.9
         """
         fitted = self._state.at_supremum("The bootstrap")
         if isinstance(kind, Cluster):
             fitted, kind = replace(fitted, problem=clustered(fitted.problem, kind)), "clusters"
         kind = kind or default_resampling(fitted)
-        return Bootstrap.of(self._state, kind, bootstrap(fitted, n, kind, seed))
+        return reported_bootstrap(self._state, kind, bootstrap(fitted, n, kind, seed))
 
     def calibrate(self, n: int = 1000, level: float = 0.95, seed: int = 0) -> Calibration:
-        """Simulate `n` datasets from the fit and refit them, to see whether the asymptotics hold at this size."""
+        """Simulate `n` datasets from the fit and refit them, to see whether the asymptotics hold at this size.
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> calibration = fit.calibrate(2000)
+            >>> print(abs(calibration.coverage["loc"] - 0.95) < 3 * calibration.coverage_error["loc"])
+            True
+        """
         return Calibration(self._state, calibrate(self._state.at_supremum("calibrate"), n, seed), level)
 
     def class_probabilities(self) -> Any:
-        """For `Model.latent`, an array with a row for each row of the data. For a batch, a list of these."""
+        """For `Model.latent`, an array with a row for each row of the data. For a batch, a list of these.
+
+        Examples:
+            >>> def logpdf(share, z, x):
+            ...     return jnp.log([share, 1 - share][z]) + stats.norm.logpdf(x, 20 * z)
+            >>> fit = ml.Model.latent(logpdf, ml.unit_interval(0.5), states=2).fit([0.0, 1.0, -1.0, 20.0])
+            >>> print(fit.class_probabilities()[:, 1].round(2))
+            [0. 0. 0. 1.]
+        """
         results = class_probabilities(self._state.at_supremum("class_probabilities"))
         return results if self._state.many else results[0]
 
     def effects(self) -> Any:
-        """For `Model.mixed`, the groups' `labels`, `mode`, `stderr` and `cov`. For a batch, a list of these."""
+        """For `Model.mixed`, the groups' `labels`, `mode`, `stderr` and `cov`. For a batch, a list of these.
+
+        Examples:
+            >>> model = ml.Model.mixed(
+            ...     lambda mean, u, row: stats.norm.logpdf(row["y"], mean + u), 0.0,
+            ...     effect=0.0, effect_logpdf=lambda mean, u: stats.norm.logpdf(u), group="site",
+            ... )
+            >>> fit = model.fit({"y": [1.0, 1.0, 7.0, 7.0], "site": ["a", "a", "b", "b"]})
+            >>> print(fit.effects().mode.round(2))  # two thirds of each group's distance from the mean
+            [-2.  2.]
+        """
         results = [each and Effects(*each) for each in posteriors(self._state.at_supremum("effects"), "effects")]
         return results if self._state.many else results[0]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the result, without its model and data, for `ml.load`. The file is replaced whole or not at all."""
+        """Write the result, without its model and data, for `ml.load`. The file is replaced whole or not at all.
+
+        Examples:
+            >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0, 4.0])
+            >>> fit.save("waits.npz")
+            >>> ml.load("waits.npz").nobs
+            4
+        """
         storage.write(path, self._record, self._state.many, self._state.keys, self._state.responses)
 
     def attach(self, model: Any, data: Data, **options: Unpack[FitOptions]) -> Self:
         """A loaded or unpickled result with its model and data again, for the calls that need them.
 
-        `options` are those of the fit that describe the data, such as `by`, `weights` and `shared`.
+        The fit is repeated from the saved estimates, so this takes the options of `fit_many` but `executor`. Give those
+        that describe the data, such as `by`, `weights` and `shared`, and any `penalty`, `constraints` or robust `cov`.
+
+        Examples:
+            >>> model, x = ml.models.exponential(), [1.0, 2.0, 3.0, 4.0]
+            >>> model.fit(x).save("waits.npz")
+            >>> print(f"{ml.load('waits.npz').attach(model, x).loglik_of([0.0]):.3f}")  # log(0.4)
+            -0.916
         """
         check_options("attach", options, FitOptions)
         fitted = restore(self._record, self._state.many, definition_of(model), data, dict(options))

@@ -18,6 +18,12 @@ class Comparison(tables.Tabular):
         delta_aic: How far each AIC is above the least.
         weights: Akaike weights, which sum to 1.
         best: The name with the least AIC, or None for a dataset on which the fits cannot be compared.
+
+    Examples:
+        >>> model, x = ml.models.normal(), [1.0, 2.0, 3.0, 6.0]
+        >>> null, full = model.fit(x, fixed={"loc": 1.0, "scale": 2.0}), model.fit(x, fixed={"scale": 2.0})
+        >>> print(ml.compare(null, full).delta_aic.round(2))  # a gain of 2, for one more parameter
+        [2. 0.]
     """
 
     def __init__(self, states: Mapping[str, ResultState]) -> None:

@@ -12,7 +12,7 @@ from mlejax.inference.covariance.wald import derived_interval
 from mlejax.inference.resampling.bootstrap import bootstrap, default_resampling
 from mlejax.objective.quantities import trace_quantity
 from mlejax.results import plots, profile_results, tables
-from mlejax.results.resamples import Bootstrap
+from mlejax.results.resamples import reported_bootstrap
 from mlejax.results.state import ResultState, all_quietly
 
 
@@ -22,6 +22,12 @@ class Derived(tables.Summarised):
 
     A standard error is NaN if the function depends on a parameter that has none, unless it is a combination that is
     identified though its parts are not.
+
+    Examples:
+        >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0, 4.0])
+        >>> mean = fit.derive(lambda p: 1 / p["rate"])
+        >>> print(mean.names, mean.cov.round(4))  # mean^2 / n
+        ['g'] [[1.5625]]
     """
 
     def __init__(self, state: ResultState, function: Callable[[Any], Any]) -> None:
@@ -36,10 +42,12 @@ class Derived(tables.Summarised):
 
     @property
     def names(self) -> list[str]:
+        """The name of every element of the function's result."""
         return list(self._quantity.schema.names)
 
     @cached_property
     def cov(self) -> Any:
+        """The covariance, in the order of `names`."""
         (values, slopes, unknown), cov = self._linearised, self._state.record.estimates.cov
         if cov is None:
             return None
@@ -47,19 +55,49 @@ class Derived(tables.Summarised):
         return self._state.shown(np.where(unknown[:, :, None] | unknown[:, None], np.nan, propagate(slopes, cov)))
 
     def confint(self, level: float = 0.95, method: str = "wald") -> tuple[Any, Any]:
-        """Lower and upper limits, each shaped like `value`, by "wald", "profile" or "bootstrap"."""
+        """Lower and upper limits, each shaped like `value`, by "wald", "profile" or "bootstrap".
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> shifted = fit.derive(lambda p: p["loc"] + 10)
+            >>> print(np.round(shifted.confint(), 2))
+            [11.04 14.96]
+        """
         lower, upper = self._limits(level, method)
         return self._tree(lower), self._tree(upper)
 
     def summary(self, level: float = 0.95) -> tables.Summary:
+        """A readable table of the values, with their standard errors and Wald limits.
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> shifted = fit.derive(lambda p: p["loc"] + 10)
+            >>> print(shifted.summary().split()[-5:-2])
+            ['g', '13', '1']
+        """
         columns = self._columns(level)
         return tables.table([], columns) if self._state.many else tables.estimate_table([], columns, level)
 
-    def to_frame(self, level: float = 0.95, backend: str = "pandas") -> Any:
+    def to_frame(self, level: float = 0.95, backend: tables.Backend = "pandas") -> Any:
+        """That table as a frame of "pandas", "polars" or "pyarrow".
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> shifted = fit.derive(lambda p: p["loc"] + 10)
+            >>> list(shifted.to_frame())
+            ['name', 'estimate', 'stderr', 'lower', 'upper']
+        """
         return tables.frame(self._columns(level), backend)
 
     def plot(self, x: Any = None, level: float = 0.95, method: str = "wald", ax: Any = None) -> Any:
-        """The values as a curve over `x`, with their band. A single number is shown as in `Fits.plot`."""
+        """The values as a curve over `x`, with their band. A single number is shown as in `Fits.plot`.
+
+        Examples:
+            >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0, 4.0])
+            >>> t = np.linspace(0, 5)
+            >>> fit.derive(lambda p: jnp.exp(-p["rate"] * t)).plot(t).get_ylabel()
+            'estimate, with 95% band'
+        """
         values, (lower, upper) = self._linearised.values, self._limits(level, method)
         if values.shape[1] > 1:
             return plots.band(x, values, lower, upper, level, ax)
@@ -76,7 +114,7 @@ class Derived(tables.Summarised):
             raise ValueError(f'method must be "wald", "profile" or "bootstrap", not {method!r}.')
         fitted = self._state.at_supremum("The bootstrap")
         kind = default_resampling(fitted)
-        replicates = Bootstrap.of(self._state, kind, bootstrap(fitted, 2000, kind, 0))
+        replicates = reported_bootstrap(self._state, kind, bootstrap(fitted, 2000, kind, 0))
         return replicates._through(self._quantity)._limits(level, "percentile")
 
     def _columns(self, level: float) -> dict[str, Any]:

@@ -99,11 +99,12 @@ class Fields:
 
     @property
     def aic(self) -> Any:
-        """NaN with sampling weights, as is `bic`."""
+        """Akaike's criterion. It is NaN with sampling weights, as is `bic`."""
         return self._criterion(2.0)
 
     @property
     def bic(self) -> Any:
+        """Schwarz's criterion, with `nobs`."""
         nobs = self._record.nobs
         return self._criterion(np.log(np.where(nobs > 0, nobs, np.nan)))
 

@@ -19,7 +19,14 @@ from mlejax.status import Status
 
 @dataclass(frozen=True)
 class Optimum:
-    """One of the distinct maxima that the restarts found. `count` is how many found it."""
+    """One of the distinct maxima that the restarts found. `count` is how many found it.
+
+    Examples:
+        >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0, 4.0])
+        >>> (best,) = fit.optima
+        >>> print(f"{best.params['rate']:.2f} {best.status}")
+        0.40 CONVERGED
+    """
 
     loglik: float
     params: Any
@@ -28,7 +35,15 @@ class Optimum:
 
 
 class Fit(Result, tables.Summarised):
-    """The result of fitting one dataset. It is immutable, and holds NumPy values."""
+    """The result of fitting one dataset. It is immutable, and holds NumPy values.
+
+    Examples:
+        >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0, 4.0])
+        >>> print(f"{fit.params['rate']:.2f} {fit.stderr['rate']:.2f} {fit.loglik:.3f}")  # 4 log(0.4) - 4
+        0.40 0.20 -7.665
+        >>> fit.names, fit.verdicts, fit.nobs
+        (['rate'], {'rate': 'interior'}, 4)
+    """
 
     @property
     def optima(self) -> list[Optimum]:
@@ -41,7 +56,14 @@ class Fit(Result, tables.Summarised):
         return [Optimum(ll, record.schema.labelled(v, record.codings), int(n), STATUSES[end]) for ll, v, n, end in rows]
 
     def summary(self, level: float = 0.95) -> tables.Summary:
-        """A readable table of the estimates. It is a string that shows as HTML in a notebook."""
+        """A readable table of the estimates. It is a string that shows as HTML in a notebook.
+
+        Examples:
+            >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0, 4.0])
+            >>> print(fit.summary())
+            CONVERGED. ...
+            rate  0.4  0.2  0.150...  1.06...  interior
+        """
         facts = {"log-likelihood": self.loglik, "AIC": self.aic, "BIC": self.bic, "observations": self.nobs}
         notes = [f"The starts found {len(self.optima)} distinct maxima: see .optima."] * (len(self.optima) > 1)
         notes += [f"Covariance: {self.cov_kind}."] * (self.cov_kind not in ("observed", "penalised", None))
@@ -51,22 +73,39 @@ class Fit(Result, tables.Summarised):
         lines = [f"{self.status}. {self.message}", *notes, tables.figures(facts)]
         return tables.estimate_table(lines, self._columns(level), level)
 
-    def to_frame(self, level: float = 0.95, backend: str = "pandas") -> Any:
+    def to_frame(self, level: float = 0.95, backend: tables.Backend = "pandas") -> Any:
         """A row for each name, with its estimate, standard error, Wald limits and verdict.
 
         `backend` is "pandas", "polars" or "pyarrow".
+
+        Examples:
+            >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0, 4.0])
+            >>> list(fit.to_frame())
+            ['name', 'estimate', 'stderr', 'lower', 'upper', 'verdict']
         """
         return tables.frame(self._columns(level), backend)
 
     def plot(self, names: Any = None, level: float = 0.95, ax: Any = None) -> Any:
-        """The estimates, or those in `names`, with their Wald intervals."""
+        """The estimates, or those in `names`, with their Wald intervals.
+
+        Examples:
+            >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0, 4.0])
+            >>> fit.plot(level=0.9).get_xlabel()
+            'estimate, with 90% interval'
+        """
         columns, chosen = self._columns(level), self._record.schema.positions(names, "plot")
         names, estimate, lower, upper = (np.array(columns[k])[chosen] for k in ("name", "estimate", "lower", "upper"))
         return plots.intervals(names, estimate, lower, upper, level, ax)
 
     @quietly
     def plot_ascent(self, ax: Any = None) -> Any:
-        """How far below the fit each of the first 100 runs was, step by step. It runs the fit again."""
+        """How far below the fit each of the first 100 runs was, step by step. It runs the fit again.
+
+        Examples:
+            >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0, 4.0])
+            >>> fit.plot_ascent().get_xlabel()
+            'steps'
+        """
         return plots.ascent(*ascent(self._state.with_data("plot_ascent")), ax)
 
     def _columns(self, level: float) -> dict[str, Any]:
@@ -79,6 +118,11 @@ class Fits(Result, tables.Summarised):
     """The results of fitting many datasets. `fits[i]` is the `Fit` at position i.
 
     A mask, a slice or an array of positions gives `Fits` of those, which keep their labels.
+
+    Examples:
+        >>> fits = ml.models.exponential().fit_many([[1.0, 3.0], [2.0, 4.0, 6.0]])
+        >>> print(len(fits), fits.params["rate"].round(2), fits[1].nobs)
+        2 [0.5  0.25] 3
     """
 
     def __len__(self) -> int:
@@ -101,7 +145,13 @@ class Fits(Result, tables.Summarised):
         return read_only(self._state.labels)
 
     def get(self, label: Any) -> Fit:
-        """The `Fit` of the group with this label."""
+        """The `Fit` of the group with this label.
+
+        Examples:
+            >>> fits = ml.models.exponential().fit_many([1.0, 3.0, 2.0, 6.0], by=["a", "a", "b", "b"])
+            >>> print(f"{fits.get('b').params['rate']:.2f}")
+            0.25
+        """
         columns = self._state.key_columns.values()
         parts = list(label) if isinstance(label, tuple) and len(columns) > 1 else [label]
         if len(parts) == len(columns):
@@ -117,16 +167,28 @@ class Fits(Result, tables.Summarised):
         return [fit.optima for fit in self]
 
     def summary(self) -> tables.Summary:
-        """The count of each status, and how each estimate is spread over the datasets that converged."""
+        """The count of each status, and how each estimate is spread over the datasets that converged.
+
+        Examples:
+            >>> fits = ml.models.exponential().fit_many([[1.0, 3.0], [2.0, 4.0, 6.0]])
+            >>> print(fits.summary())
+            2 datasets: 2 CONVERGED.
+            ...
+        """
         estimates = self._record.estimates
         return tables.batch_summary(
             estimates.ending, self.names, estimates.values[self.converged], self._stderr[self.converged]
         )
 
-    def to_frame(self, backend: str = "pandas") -> Any:
+    def to_frame(self, backend: tables.Backend = "pandas") -> Any:
         """A row for each dataset: its keys, each estimate and standard error, and how the fit went.
 
         `backend` is "pandas", "polars" or "pyarrow".
+
+        Examples:
+            >>> fits = ml.models.exponential().fit_many([[1.0, 3.0], [2.0, 4.0, 6.0]])
+            >>> fits.to_frame()["nobs"].tolist()
+            [2, 3]
         """
         columns: list[tuple[str, Any]] = list(self._state.key_columns.items())
         for i, name in enumerate(self.names):
@@ -137,7 +199,13 @@ class Fits(Result, tables.Summarised):
         )
 
     def plot(self, name: str | None = None, level: float = 0.95, ax: Any = None) -> Any:
-        """One parameter's estimates in order of size, with their Wald intervals. By default it is the first."""
+        """One parameter's estimates in order of size, with their Wald intervals. By default it is the first.
+
+        Examples:
+            >>> fits = ml.models.exponential().fit_many([[1.0, 3.0], [2.0, 4.0, 6.0]])
+            >>> fits.plot().get_xlabel()
+            'rate, with 95% interval'
+        """
         (i, *_), (lower, upper) = self._record.schema.positions(name or self.names[0], "plot"), self._interval(level)
         known = self.converged
         estimate, lower, upper = (array[known, i] for array in (self._record.estimates.values, lower, upper))

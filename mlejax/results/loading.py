@@ -16,6 +16,12 @@ def load(
 
     Raises:
         ValueError: The file is damaged, or is of a newer format.
+
+    Examples:
+        >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0, 4.0])
+        >>> fit.save("waits.npz")
+        >>> print(f"{ml.load('waits.npz').params['rate']:.2f}")
+        0.40
     """
     if model is None and (options or data is not None):
         raise TypeError("The data and their options are for attach, which needs the model too.")

@@ -28,6 +28,12 @@ class Profile(tables.Summarised):
 
     `lower` and `upper` are the limits at `level`. One is `open` if the likelihood stays within the level all the way to
     a bound or to infinity. If a point above the fit was found the limits are NaN, and `better` is where to start again.
+
+    Examples:
+        >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+        >>> profile = fit.profile("loc", values=[1.0, 3.0, 4.0])
+        >>> print(f"{profile.lower:.2f} {profile.upper_open}")
+        1.04 False
     """
 
     name: str
@@ -46,26 +52,67 @@ class Profile(tables.Summarised):
     _keys: tables.Keys
 
     def confint(self) -> tuple[Any, Any]:
+        """`lower` and `upper`.
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> profile = fit.profile("loc", values=[1.0, 3.0, 4.0])
+            >>> print(np.round(profile.confint(), 2))
+            [1.04 4.96]
+        """
         return self.lower, self.upper
 
     def summary(self) -> tables.Summary:
+        """A readable table of the interval.
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> profile = fit.profile("loc", values=[1.0, 3.0, 4.0])
+            >>> print(profile.summary())
+            95% profile interval of loc.
+            ...
+        """
         columns = {name: np.atleast_1d(getattr(self, name)) for name in ("estimate", "lower", "upper")}
         columns = tables.keyed(self._keys or {"name": np.array([self.name])}, columns)
         notes = list(dict.fromkeys(np.atleast_1d(self.message)))[:5]
         return tables.table([f"{100 * self.level:g}% profile interval of {self.name}.", *notes], columns)
 
-    def to_frame(self, backend: str = "pandas") -> Any:
+    def to_frame(self, backend: tables.Backend = "pandas") -> Any:
+        """The curve as a frame of "pandas", "polars" or "pyarrow".
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> profile = fit.profile("loc", values=[1.0, 3.0, 4.0])
+            >>> list(profile.to_frame())
+            ['value', 'loglik']
+        """
         curve = {"value": self.values.ravel(), "loglik": self.loglik.ravel()}
         return tables.frame(tables.keyed(self._keys, curve), backend)
 
     def plot(self, ax: Any = None) -> Any:
+        """The curve, with the level and the limits marked.
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> profile = fit.profile("loc", values=[1.0, 3.0, 4.0])
+            >>> profile.plot().get_xlabel()
+            'loc'
+        """
         drop = np.expand_dims(self.maximum, -1) - self.loglik
         return plots.profile(self.name, self.values, drop, [self.lower, self.upper], self.level, ax)
 
 
 @dataclass(frozen=True, eq=False)
 class Contour:
-    """`points` go round the region, with the two quantities on the last axis. Where it is open, they are at a limit."""
+    """`points` go round the region, with the two quantities on the last axis. Where it is open, they are at a limit.
+
+    Examples:
+        >>> model = ml.Model(lambda p, row: stats.norm.logpdf(row, p["mean"]).sum(), {"mean": np.zeros(2)})
+        >>> fit = model.fit(np.array([[1.0, 2.0]]))
+        >>> contour = fit.contour("mean[0]", "mean[1]", points=4)
+        >>> contour.points.shape, contour.closed
+        ((4, 2), True)
+    """
 
     names: tuple[str, str]
     estimate: np.ndarray
@@ -74,12 +121,29 @@ class Contour:
     closed: Any
 
     def plot(self, ax: Any = None) -> Any:
+        """The edge of the region, with the estimate marked.
+
+        Examples:
+            >>> model = ml.Model(lambda p, row: stats.norm.logpdf(row, p["mean"]).sum(), {"mean": np.zeros(2)})
+            >>> fit = model.fit(np.array([[1.0, 2.0]]))
+            >>> contour = fit.contour("mean[0]", "mean[1]", points=4)
+            >>> contour.plot().get_ylabel()
+            'mean[1]'
+        """
         return plots.contour(self.names, self.estimate, self.points, self.level, ax)
 
 
 @dataclass(frozen=True, eq=False)
 class Surface:
-    """`loglik[i, j]` is at `x[i]` and `y[j]`."""
+    """The profile likelihood on a grid. `loglik[i, j]` is at `x[i]` and `y[j]`.
+
+    Examples:
+        >>> model = ml.Model(lambda p, row: stats.norm.logpdf(row, p["mean"]).sum(), {"mean": np.zeros(2)})
+        >>> fit = model.fit(np.array([[1.0, 2.0]]))
+        >>> surface = fit.surface("mean[0]", "mean[1]", points=5)
+        >>> surface.loglik.shape
+        (5, 5)
+    """
 
     names: tuple[str, str]
     estimate: np.ndarray
@@ -89,6 +153,15 @@ class Surface:
     loglik: np.ndarray
 
     def plot(self, ax: Any = None) -> Any:
+        """The surface in colour, with the 68%, 95% and 99% regions.
+
+        Examples:
+            >>> model = ml.Model(lambda p, row: stats.norm.logpdf(row, p["mean"]).sum(), {"mean": np.zeros(2)})
+            >>> fit = model.fit(np.array([[1.0, 2.0]]))
+            >>> surface = fit.surface("mean[0]", "mean[1]", points=5)
+            >>> surface.plot().get_ylabel()
+            'mean[1]'
+        """
         if self.x.ndim > 1:
             raise ValueError("A plot shows the surface of one dataset. Use fits[i].surface(a, b).plot().")
         return plots.surface(self.names, self.estimate, self.x, self.y, self.maximum - self.loglik, ax)

@@ -39,6 +39,7 @@ class _Refitted(tables.Summarised):
 
     @property
     def message(self) -> str:
+        """How many refits had each status."""
         ending = self._ending[self._state.record.estimates.reached]
         text = f"{ending.size:,} refits: {tables.status_counts(ending)}."
         if (ending > Ending.BOUNDARY).any():
@@ -53,7 +54,14 @@ class _Refitted(tables.Summarised):
 @all_quietly
 @dataclass(frozen=True, repr=False, eq=False)
 class Bootstrap(_Refitted):
-    """`params` has the replicates on its leading axis, or on the second for a batch."""
+    """The refits of `bootstrap`. `params` has the replicates on its leading axis, or on the second for a batch.
+
+    Examples:
+        >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+        >>> boot = fit.bootstrap(2000)
+        >>> boot.params["loc"].shape, boot.failed
+        ((2000,), 0)
+    """
 
     kind: str
     _state: ResultState
@@ -63,18 +71,14 @@ class Bootstrap(_Refitted):
     _influence: np.ndarray
     _ending: np.ndarray
 
-    @classmethod
-    def of(cls, state: ResultState, kind: str, refits: Refits) -> "Bootstrap":
-        result = cls(kind, state, state.record.schema, state.record.estimates.values, *refits)
-        result._warn_of_failures()
-        return result
-
     @property
     def names(self) -> list[str]:
+        """The name of every element, in the order of `cov`."""
         return list(self._schema.names)
 
     @property
     def params(self) -> Any:
+        """The estimates of each replicate."""
         return self._tree(self._replicates)
 
     @property
@@ -84,6 +88,7 @@ class Bootstrap(_Refitted):
 
     @property
     def bias(self) -> Any:
+        """The mean of the replicates less the estimate."""
         return self._tree(mean(self._replicates) - self._estimate)
 
     @property
@@ -94,23 +99,62 @@ class Bootstrap(_Refitted):
         return self._state.shown(centred.mT @ centred / np.where(known.sum(1) > 1, known.sum(1) - 1, np.nan)[:, None])
 
     def confint(self, level: float = 0.95, method: str = "percentile") -> tuple[Any, Any]:
-        """Lower and upper limits, by "percentile", or by "bca", which corrects for bias and skewness."""
+        """Lower and upper limits, by "percentile", or by "bca", which corrects for bias and skewness.
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> boot = fit.bootstrap(2000)
+            >>> lower, upper = boot.confint()
+            >>> print(1 < lower["loc"] < 3 < upper["loc"] < 6)
+            True
+        """
         lower, upper = self._limits(level, method)
         return self._tree(lower), self._tree(upper)
 
     def derive(self, g: Callable[[Any], Any]) -> "Bootstrap":
-        """The bootstrap of `g(params)`, from the same refits."""
+        """The bootstrap of `g(params)`, from the same refits.
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> boot = fit.bootstrap(2000)
+            >>> print(f"{boot.derive(lambda p: 2 * p['loc']).stderr / boot.stderr['loc']:.2f}")
+            2.00
+        """
         return self._through(trace_quantity(g, self._schema))
 
     def summary(self, level: float = 0.95, method: str = "percentile") -> tables.Summary:
+        """A readable table of the estimates, with the bootstrap's standard errors and limits.
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> boot = fit.bootstrap(2000)
+            >>> print(boot.summary())
+            Bootstrap: rows, percentile limits. 2,000 refits: 2,000 CONVERGED.
+            ...
+        """
         lines, columns = [f"Bootstrap: {self.kind}, {method} limits. {self.message}"], self._columns(level, method)
         return tables.table(lines, columns) if self._state.many else tables.estimate_table(lines, columns, level)
 
-    def to_frame(self, level: float = 0.95, method: str = "percentile", backend: str = "pandas") -> Any:
+    def to_frame(self, level: float = 0.95, method: str = "percentile", backend: tables.Backend = "pandas") -> Any:
+        """That table as a frame of "pandas", "polars" or "pyarrow".
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> boot = fit.bootstrap(2000)
+            >>> list(boot.to_frame())
+            ['name', 'estimate', 'stderr', 'lower', 'upper']
+        """
         return tables.frame(self._columns(level, method), backend)
 
     def plot(self, name: str | None = None, level: float = 0.95, method: str = "percentile", ax: Any = None) -> Any:
-        """A histogram of one element's replicates. By default it is the first."""
+        """A histogram of one element's replicates. By default it is the first.
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> boot = fit.bootstrap(2000)
+            >>> boot.plot().get_xlabel()
+            'loc'
+        """
         if self._state.many:
             raise ValueError("A plot shows the bootstrap of one dataset. Use fits[i].bootstrap().plot().")
         i = self._schema.position(name or self.names[0], "plot")
@@ -146,6 +190,12 @@ class Bootstrap(_Refitted):
         return self._schema.unflatten(self._state.shown(flat))
 
 
+def reported_bootstrap(state: ResultState, kind: str, refits: Refits) -> Bootstrap:
+    result = Bootstrap(kind, state, state.record.schema, state.record.estimates.values, *refits)
+    result._warn_of_failures()
+    return result
+
+
 class Calibration(_Refitted, tables.Tabular):
     """How refits of data simulated at the estimates behave. Each figure is shaped like the parameters.
 
@@ -156,6 +206,12 @@ class Calibration(_Refitted, tables.Tabular):
         coverage: The share of their Wald intervals that hold the estimate, among those that have one.
         coverage_error: The Monte Carlo standard error of a coverage of `level`.
         without_interval: How many have none.
+
+    Examples:
+        >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+        >>> calibration = fit.calibrate(2000)
+        >>> print(f"{calibration.stderr['loc']:.1f} {calibration.spread['loc']:.1f}")  # both are 2 over the root of 4
+        1.0 1.0
     """
 
     def __init__(self, state: ResultState, refits: Refits, level: float) -> None:
@@ -181,7 +237,14 @@ class Calibration(_Refitted, tables.Tabular):
         return [f"Calibration of {100 * self.level:g}% Wald intervals. {self.message}"]
 
     def plot(self, ax: Any = None) -> Any:
-        """The coverage of each element, against the range that chance allows."""
+        """The coverage of each element, against the range that chance allows.
+
+        Examples:
+            >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
+            >>> calibration = fit.calibrate(2000)
+            >>> calibration.plot().get_xlabel()
+            'coverage of 95% intervals'
+        """
         moving = ~self._state.record.estimates.fixed[0]
         names, coverage = np.array(self._state.record.schema.names)[moving], self._figures["coverage"][:, moving]
         return plots.coverage(names, coverage, self.level, self.n, ax)

@@ -11,7 +11,7 @@ from mlejax.inference.hypotheses.score_test import by_score
 from mlejax.inference.restoring import unfitted
 from mlejax.results.comparison import Comparison
 from mlejax.results.fit import Fit, Fits
-from mlejax.results.significance import HypothesisTest
+from mlejax.results.significance import HypothesisTest, reported_test
 from mlejax.results.state import ResultState, differ_in_responses, quietly
 
 
@@ -25,12 +25,19 @@ def lr_test(
     is less regular still, the test is refused, unless `bootstrap` gives a number of datasets to simulate from it.
 
     It is also refused if no point of the full model is found that gives the restricted one, unless `nested` says so.
+
+    Examples:
+        >>> model, x = ml.models.normal(), [1.0, 2.0, 3.0, 6.0]
+        >>> null, full = model.fit(x, fixed={"loc": 1.0, "scale": 2.0}), model.fit(x, fixed={"scale": 2.0})
+        >>> test = ml.lr_test(null, full)
+        >>> print(f"{test.statistic:.2f} {test.df} {test.pvalue:.4f}")  # z is 2
+        4.00 1 0.0455
     """
     null, alternative = states = _states([restricted, full])
     fitted = [None if state.fitted is None and not bootstrap else state.with_data("This test") for state in states]
     records, other_responses = (null.record, alternative.record), differ_in_responses(null, alternative)
     outcomes = likelihood_ratio(records, (fitted[0], fitted[1]), other_responses, bootstrap, seed, nested)
-    return HypothesisTest.of("Likelihood-ratio", outcomes, null)
+    return reported_test("Likelihood-ratio", outcomes, null)
 
 
 @quietly
@@ -40,18 +47,32 @@ def score_test(
     """The score test of a restricted fit within a model that need not be fitted.
 
     The information is of the kind of the restricted fit's covariance. By default the full model reads the same data.
-    If it needs others, such as a wider design matrix, give them as to `fit`.
+    If it needs others, such as a wider design matrix, give them as to `fit` or `fit_many`, with any of `by`, `weights`,
+    `shared`, `constants` and `missing`. It also takes `start`, `fixed`, `seed`, `progress` and `rewrite`.
+
+    Examples:
+        >>> model = ml.models.normal()
+        >>> null = model.fit([1.0, 2.0, 3.0, 6.0], fixed={"loc": 1.0, "scale": 2.0})
+        >>> print(f"{ml.score_test(null, model, fixed={'scale': 2.0}).statistic:.2f}")  # z is 2
+        4.00
     """
     (state,) = _states([restricted])
     check_options("score_test", options, ScoreTestOptions)
     null = state.with_data("The score test")
     full = unfitted(state.record, state.many, null, definition_of(full_model), data, options)
-    return HypothesisTest.of("Score", by_score(state.record, null, full), state)
+    return reported_test("Score", by_score(state.record, null, full), state)
 
 
 @quietly
 def compare(*fits: Fit | Fits, **named: Fit | Fits) -> Comparison:
-    """A table of log-likelihoods, AIC, BIC and Akaike weights. Fits given by keyword go by that name."""
+    """A table of log-likelihoods, AIC, BIC and Akaike weights. Fits given by keyword go by that name.
+
+    Examples:
+        >>> model, x = ml.models.normal(), [1.0, 2.0, 3.0, 6.0]
+        >>> null, full = model.fit(x, fixed={"loc": 1.0, "scale": 2.0}), model.fit(x, fixed={"scale": 2.0})
+        >>> ml.compare(null=null, full=full).best
+        'full'
+    """
     every = {f"model {number}": fit for number, fit in enumerate(fits, 1)} | named
     if not every:
         raise TypeError("compare needs some fits.")

@@ -20,7 +20,13 @@ Backend = Literal["pandas", "polars", "pyarrow"]
 
 
 class Summary(str):
-    """A table as plain text, which shows as HTML in a notebook."""
+    """A table as plain text, which shows as HTML in a notebook.
+
+    Examples:
+        >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0, 4.0])
+        >>> "<table>" in fit.summary()._repr_html_()
+        True
+    """
 
     _html: str
 
@@ -48,11 +54,25 @@ class Tabular(Summarised):
     """A result whose summary and frame are one table."""
 
     def summary(self) -> Summary:
-        """A readable table. It is a string that shows as HTML in a notebook."""
+        """A readable table. It is a string that shows as HTML in a notebook.
+
+        Examples:
+            >>> model, x = ml.models.normal(), [1.0, 2.0, 3.0, 6.0]
+            >>> null, full = model.fit(x, fixed={"loc": 1.0, "scale": 2.0}), model.fit(x, fixed={"scale": 2.0})
+            >>> print(ml.compare(null=null, full=full).summary().split()[:3])
+            ['name', 'loglik', 'nparams']
+        """
         return table(self._heading(), self._columns())
 
     def to_frame(self, backend: Backend = "pandas") -> Any:
-        """The table as a frame of "pandas", "polars" or "pyarrow"."""
+        """The table as a frame of "pandas", "polars" or "pyarrow".
+
+        Examples:
+            >>> model, x = ml.models.normal(), [1.0, 2.0, 3.0, 6.0]
+            >>> null, full = model.fit(x, fixed={"loc": 1.0, "scale": 2.0}), model.fit(x, fixed={"scale": 2.0})
+            >>> ml.compare(null=null, full=full).to_frame()["nparams"].tolist()
+            [0, 1]
+        """
         return frame(self._columns(), backend)
 
     def _heading(self) -> list[str]:

@@ -20,6 +20,12 @@ class CrossValidation(tables.Tabular):
         folds: The fold of each row that was used, or of each observation that a count stands for.
         best_index: The position of the penalty with the highest `loglik`, which is `best_penalty`.
         best: The fit to all the data with that penalty.
+
+    Examples:
+        >>> model = ml.Model(lambda mean, x: stats.norm.logpdf(x, mean), 0.0)
+        >>> cv = model.cross_validate([-1.0, 1.0, -2.0, 2.0], [ml.l2(0.1), ml.l2(10.0)], folds=4)
+        >>> cv.by_fold.shape, cv.best_index
+        ((2, 4), 1)
     """
 
     best: Fit
@@ -41,7 +47,14 @@ class CrossValidation(tables.Tabular):
         return [f"{self.by_fold.shape[1]}-fold cross-validation. The best is {self.best_penalty}."]
 
     def plot(self, ax: Any = None) -> Any:
-        """Against the strength if each penalty has one, and otherwise against the position."""
+        """Against the strength if each penalty has one, and otherwise against the position.
+
+        Examples:
+            >>> model = ml.Model(lambda mean, x: stats.norm.logpdf(x, mean), 0.0)
+            >>> cv = model.cross_validate([-1.0, 1.0, -2.0, 2.0], [ml.l2(0.1), ml.l2(10.0)], folds=4)
+            >>> cv.plot().get_xscale()
+            'log'
+        """
         plain = all(isinstance(each, Norm) and each.strength > 0 for each in self.penalties)
         strengths = np.array([each.strength for each in self.penalties]) if plain else None
         return plots.validation(strengths, self.loglik, self.stderr, self.best_index, ax)

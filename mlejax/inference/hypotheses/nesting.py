@@ -99,9 +99,8 @@ def _embed(null: Subset, subset: Subset) -> Embedding:
     datasets = replace(subset.part.datasets.chosen(subset.dataset), weights=None, weight_scale=None)
     target = source_of("target", log_densities(null), "rows" if terms is None else "constant")
     datasets = replace(datasets, sources=[*datasets.sources, target])
-    traced = Traced(
-        with_one_more_column(density, _misfit, terms is None), (*reads, len(datasets.sources) - 1), captured
-    )
+    misfit = with_one_more_column(density, _misfit, terms is None)
+    traced = Traced(misfit, (*reads, len(datasets.sources) - 1), captured, terms)
 
     namesake = _namesakes(null.layout.schema, subset.layout.schema)
     named = subset.layout.unconstrain(np.where(namesake >= 0, null.values[:, namesake], subset.values), subset.spec)
