@@ -152,7 +152,7 @@ def _by_label(leaf: Leaf, value: Any, what: str) -> np.ndarray:
 
 
 def _element_positions(schema: Schema, name: str, option: str) -> np.ndarray:
-    """The position of an element, and of its twin if it is in a symmetric matrix."""
+    """The position of an element, and of its mirror image if it is in a symmetric matrix."""
     position = schema.position(name, f"{option}=")
     return np.array([position, schema.mirrored[position]])
 

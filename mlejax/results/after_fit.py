@@ -88,8 +88,8 @@ class Result(Fields):
     def loglik_of(self, data: Data, **options: Unpack[BatchOptions]) -> Any:
         """The log-likelihood of other rows at the estimates, coded as the fit's were.
 
-        It takes `by`, `weights`, `sampling_weights`, `shared`, `constants` and `missing` of `fit_many`. A batch needs the
-        same datasets, or with `by=` some of its groups, and gives NaN for the rest.
+        It takes `by`, `weights`, `sampling_weights`, `shared`, `constants` and `missing` of `fit_many`. A batch needs
+        the same datasets, or with `by=` some of its groups, and gives NaN for the rest.
 
         Examples:
             >>> fit = ml.models.exponential().fit([1.0, 2.0, 3.0, 4.0])
