@@ -76,6 +76,7 @@ class Distribution(Model):
         **options: Any,
     ) -> None:
         super().__init__(logpdf, params, sample, response=response or ("" if logcdf or logsf else None), **options)
+        self._extra = options.get("extra")
         self.tails = Tails.of(logcdf, logsf, response, continuous) if logcdf or logsf else None
 
     def _with_density(
@@ -83,7 +84,7 @@ class Distribution(Model):
     ) -> "Distribution":
         """The same parameters for other rows. `view` makes data of those look like this model's, to find the starts."""
         params, starts = (definition := self._definition).params, definition.starts
-        model = Distribution(logpdf, 0.0, sample, extra=definition.kind.extra)
+        model = Distribution(logpdf, 0.0, sample, extra=self._extra)
         model._definition = definition._replace(
             kind=model._definition.kind,
             params=(lambda data: params(view(data))) if callable(params) else params,

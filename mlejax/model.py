@@ -269,10 +269,11 @@ class Model:
             fixed: Parameters or single elements to hold, such as `{"beta[2]": 0}`.
             method: "newton", "scoring", "bhhh", "em", "lbfgs", or an optax optimiser.
             restarts: The number of starts, yours first. By default, more are tried where yours may have missed.
-            seed: For those starts, and for anything else that is drawn.
+            seed: For those starts, and for the draws of `cov="expected"`. The bootstrap has a seed of its own.
             cov: "observed", "expected", "opg", "sandwich", `ml.cluster(labels)`, `ml.hac(lags)`, or None for none.
                 "auto" is "observed", or with sampling weights "sandwich".
-            penalty: `ml.l1`, `ml.l2` or `ml.prior`, or a list of them.
+            penalty: `ml.l1`, `ml.l2` or `ml.prior`, or a list of them. It rules out any other `cov` but None, and
+                sampling weights.
             constraints: `ml.equal(g)` or `ml.at_least(g)`, or a list of them.
             max_steps: For each run. By default 1,000, or 10,000 for EM and first-order methods.
             tol: The log-likelihood that may be left to gain.
@@ -337,10 +338,11 @@ class Model:
                 A leading axis gives one for each dataset.
             method: "newton", "scoring", "bhhh", "em", "lbfgs", or an optax optimiser.
             restarts: The number of starts, yours first. By default, more are tried where yours may have missed.
-            seed: For those starts, and for anything else that is drawn.
+            seed: For those starts, and for the draws of `cov="expected"`. The bootstrap has a seed of its own.
             cov: "observed", "expected", "opg", "sandwich", `ml.cluster(labels)`, `ml.hac(lags)`, or None for none.
                 "auto" is "observed", or with sampling weights "sandwich".
-            penalty: `ml.l1`, `ml.l2` or `ml.prior`, or a list of them.
+            penalty: `ml.l1`, `ml.l2` or `ml.prior`, or a list of them. It rules out any other `cov` but None, and
+                sampling weights.
             constraints: `ml.equal(g)` or `ml.at_least(g)`, or a list of them.
             max_steps: For each run. By default 1,000, or 10,000 for EM and first-order methods.
             tol: The log-likelihood that may be left to gain.
@@ -380,7 +382,7 @@ class Model:
             penalties: What to try for `penalty=`. A strength is the same in the folds as in the final fit.
             folds: How many, drawn with `seed=`. Or a column name or labels that give each row's fold.
             groups: A column name or labels, for rows that must be held out together.
-            **options: Any of the options of `fit` but `penalty`.
+            **options: Any of the options of `fit` that go with a penalty.
 
         Examples:
             >>> model = ml.Model(lambda mean, x: stats.norm.logpdf(x, mean), 0.0)
@@ -391,9 +393,9 @@ class Model:
         penalties = list(penalties) if isinstance(penalties, Iterable) else []
         if not penalties or "penalty" in options:
             raise ValueError("cross_validate takes a list of the penalties to try, in place of penalty=.")
-        limits.check_restarts(len(penalties), options.get("restarts") or 1)
         check_options("cross_validate", options, UnpenalisedOptions)
         problem, settings = read_problem(self._definition, data, {**options, "penalty": penalties[-1]}, False)
+        limits.check_restarts(len(penalties), settings.restarts or 1)
         if groups is None and isinstance(folds, int | np.integer):
             problem = with_rows_repeated(problem, int(folds))
         fold = assign_folds(problem, folds, groups, settings.seed)
@@ -417,6 +419,14 @@ class Model:
 
         It is differentiable in the data, the weights, the strength of `ml.l2`, and what the model's functions close
         over. There is one start and no check of the data, and anything but a regular maximum gives NaN.
+
+        Args:
+            data: One dataset, as for `fit`.
+            weights: An array with a number for each row, which need not be whole.
+            penalty: `ml.l2` or `ml.prior`, or a list of them.
+            start: As for `fit`.
+            fixed: As for `fit`.
+            max_steps: Of Newton's method.
 
         Examples:
             >>> model = ml.Model(lambda rate, x: jnp.log(rate) - rate * x, ml.positive(1.0))
@@ -498,7 +508,8 @@ class Model:
         arrays = [value for _, value in named_values(params)[0] if isinstance(value, Labelled)]
         codings = {key: coding for array in arrays for key, coding in (array.codings or {}).items()}
         quantity = {"loglik": "value", "score": "first_order", "information": "second_order"}[call]
-        return evaluate_at(read_problem(self._definition, data, options, False, codings)[0], params, quantity)
+        problem, settings = read_problem(self._definition, data, options, False, codings)
+        return evaluate_at(problem, params, settings.fixed, quantity)
 
     def _fitted(self, data: Data, arguments: Mapping[str, Any], many: bool, executor: Any = None) -> ResultState:
         problem, options = read_problem(self._definition, data, arguments, many)

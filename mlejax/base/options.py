@@ -84,7 +84,7 @@ def check_options(call: str, options: Mapping[str, Any], allowed: Any) -> None:
     """`allowed` is one of the classes above. An option that the call would not use is an error."""
     known = sorted(allowed.__optional_keys__)
     for name in options.keys() - set(known):
-        guess = "".join(f" Did you mean {match}=?" for match in difflib.get_close_matches(name, known, 1, 0.8))
+        guess = "".join(f" Did you mean {match}=?" for match in difflib.get_close_matches(name, known, 1, 0.86))
         raise TypeError(f"{call} has no option {name}=.{guess} Its options are {listing(known, len(known))}.")
 
 

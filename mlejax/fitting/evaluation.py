@@ -26,11 +26,13 @@ def logliks_at(problem: Problem, values: np.ndarray) -> np.ndarray:
     return result
 
 
-def evaluate_at(problem: Problem, params: Any, quantity: str) -> Evaluation:
+def evaluate_at(problem: Problem, params: Any, fixed: Any, quantity: str) -> Evaluation:
     """The log-likelihood of the only dataset, and its derivatives on the natural scale."""
     (declared, _, spec, *_), (part,) = problem.starts, problem.parts
     schema = declared.schema
     spec, assigned = assign(schema, spec.copy(), params, "params")
+    if fixed is not None and (assign(schema, spec.copy(), fixed, "fixed")[0] != spec).any():
+        raise ValueError("params and fixed= give different values to the same parameter.")
     if not (known := assigned | declared.fixed).all():
         raise ValueError(f"params has no value for {listing(np.array(schema.names)[~known])}.")
     if quantity == "second_order":

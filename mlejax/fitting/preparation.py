@@ -97,6 +97,8 @@ def _prepare(
     schema, parts, faults = starts.layout.schema, [], Faults()
     for members, datasets in raw:
         traced = kind.trace(schema, datasets)
+        if definition.response and definition.response not in (source.column.name for source in datasets.sources):
+            raise ValueError(f"response= names the column {definition.response!r}, which the data do not have.")
         reads = designed.with_variables(traced.reads) if designed else traced.reads
         datasets, own = kind.usable(datasets, reads, options.missing, collection.sampled)
         parts.append(definition.part(schema, members, datasets, traced, options.rewrite))

@@ -4,19 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from mlejax.base.robust import name_of
+from mlejax.base.robust import Cluster, Hac, name_of
 from mlejax.data.digests import row_signatures
 from mlejax.fitting.preparation import read_problem
 from mlejax.fitting.problem import Definition, Problem
 from mlejax.fitting.record import Record, invalid_estimates
 from mlejax.fitting.solving import fit_problem
-from mlejax.inference.covariance.choice import ready_for
+from mlejax.inference.covariance.choice import ready_for, with_covariance
 from mlejax.inference.fitted import Fitted
 from mlejax.status import AT_A_LIMIT, Ending
 
 
 def _options_of(record: Record, many: bool, given: dict[str, Any]) -> dict[str, Any]:
     """The options that the record can tell, under those that the user gives."""
+    given = {name: value for name, value in given.items() if name != "cov" or value != "auto"}
     if record.recipe.cov in ("cluster", "hac") and "cov" not in given:
         raise ValueError(f"This result has a {record.recipe.cov} covariance. Give its cov= again too.")
     if name_of(given.get("cov", record.recipe.cov)) != record.recipe.cov:
@@ -37,6 +38,8 @@ def restore(record: Record, many: bool, definition: Definition, data: Any, argum
     (layout, starts, spec, *_), saved = problem.starts, record.estimates
     if layout.schema.names != record.schema.names:
         raise ValueError(f"This model's parameters are not the result's: {layout.schema.names[:8]}.")
+    if (layout.fixed != saved.fixed[0]).any():
+        raise ValueError("This model and its fixed= do not hold the parameters that the result held.")
     _require_its_rows(record, problem)
     astray = layout.coordinates_behind(np.isin(saved.verdicts, AT_A_LIMIT))
     point = layout.unconstrain(saved.values, spec)
@@ -52,7 +55,12 @@ def restore(record: Record, many: bool, definition: Definition, data: Any, argum
             f"log-likelihood of {found.loglik[i]:.6f} where it has {saved.loglik[i]:.6f}."
         )
     found.ending[~saved.reached], found.unknown[~saved.reached] = Ending.STALLED, saved.unknown[~saved.reached]
-    return Fitted.of(problem, options, repeated)
+    fitted = Fitted.of(problem, options, repeated)
+    if isinstance(options.cov, Cluster | Hac):
+        errors = with_covariance(repeated, fitted, options.cov)[0].estimates.stderr()
+        if (np.abs(errors - saved.stderr()) > reach).any():
+            raise ValueError("This cov= is not that of the result: it gives other standard errors.")
+    return fitted
 
 
 def unfitted(record: Record, many: bool, other: Fitted, definition: Definition, data: Any, arguments: Any) -> Fitted:

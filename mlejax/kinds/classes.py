@@ -39,8 +39,8 @@ class LatentClasses(IndependentRows):
         self._complete, self.states, self._relabel = logpdf, int(states), relabel
         self.restarts = min(8 * (self.states - 1), 64) or 1
 
-    def refusals(self, part: Part | None) -> dict[Feature, str]:
-        return {name: why for name, why in super().refusals(part).items() if name not in ("em", "class_probabilities")}
+    def supports(self, part: Part | None) -> set[Feature]:
+        return super().supports(part) | {"em", "class_probabilities"}
 
     def prepared(self, part: Part, schema: Schema, rewrite: bool, like: Part | None) -> Part:
         own = like.own if like else trace_density(lambda p, row, _: [self._by_class(p, row)], schema, part.datasets)

@@ -1,6 +1,6 @@
 """A likelihood that integrates over an unobserved effect of each group of rows. The groups are its units."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from mlejax.data.clusters import with_clusters
 from mlejax.data.columns import Column
 from mlejax.data.datasets import Datasets, Source
 from mlejax.data.packing import pack
-from mlejax.kinds.protocol import FOLDS, Feature, Part
+from mlejax.kinds.protocol import Feature, Part
 from mlejax.kinds.rows import IndependentRows
 from mlejax.objective.mapping import map_at
 from mlejax.objective.quadrature import Marginal, marginal
@@ -37,6 +37,15 @@ class GroupEffects(IndependentRows):
     """
 
     resampling = "clusters"
+    reasons: Mapping[Feature, str] = {
+        "sampling_weights": "A mixed model does not take sampling_weights=.",
+        "estimate": "estimate does not take a mixed model. Use fit.",
+        "scoring": "A mixed model cannot be fitted with {what}.",
+        "dependence": 'In a mixed model the groups are the independent units, so "sandwich" and the bootstrap are '
+        "already clustered by them.",
+        "resampling_rows": "The rows of a group depend on each other. Leave kind= out to resample groups, or use "
+        '"parametric".',
+    }
     no_start = (
         "At no start that was tried did every group's effect have a regular mode. For a variance of exactly 0, fit a "
         "plain Model without the effect."
@@ -56,20 +65,9 @@ class GroupEffects(IndependentRows):
         super().__init__(lambda params, row: logpdf(params, jnp.asarray(self._start), row), sample)
         self._conditional, self._effect_logpdf, self.quadrature = logpdf, effect_logpdf, (self._start.size, int(points))
 
-    def refusals(self, part: Part | None) -> dict[Feature, str]:
-        reasons = super().refusals(part)
-        del reasons["effects"]
-        return reasons | {
-            "sampling_weights": "A mixed model does not take sampling_weights=.",
-            "estimate": "estimate does not take a mixed model. Use fit.",
-            "scoring": "A mixed model cannot be fitted with {what}.",
-            "dependence": 'In a mixed model the groups are the independent units, so "sandwich" and the bootstrap are '
-            "already clustered by them.",
-            "resampling_rows": "The rows of a group depend on each other. Leave kind= out to resample groups, or use "
-            '"parametric".',
-            "folds": FOLDS,
-            "log_densities": "The rows of a group have only a joint density.",
-        }
+    def supports(self, part: Part | None) -> set[Feature]:
+        """Weights and gaps are dealt with in the packing, and the packs' scores are those of the groups."""
+        return {"weights", "dropping", "scores", "simulation", "resampling_clusters", "effects"}
 
     def usable(self, datasets: Datasets, reads: Sequence[int], missing: str, sampled: bool) -> tuple[Datasets, Faults]:
         """The groups become the clusters, and their numbers a last source that the row does not show."""

@@ -1,6 +1,7 @@
 """A likelihood that sees a whole dataset. Its independent units, if it has any, are the terms that it gives."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -11,13 +12,24 @@ from mlejax.compiler.misreadings import refuse_wrong_terms
 from mlejax.compiler.tracing import Traced, as_numbers, trace_density
 from mlejax.data.arrangements import AsWholes
 from mlejax.data.datasets import Datasets
-from mlejax.kinds.protocol import FOLDS, Feature, Kind, Part
+from mlejax.kinds.protocol import Feature, Kind, Part
 from mlejax.parameters.schema import Schema
+
+_WEIGHTS = "Model.joint does not take weights=, since its terms need not be independent rows."
+_RESAMPLING = 'The data of Model.joint are never reordered. Use kind="parametric", with sample=.'
 
 
 class Joint(Kind):
     arrangement = AsWholes()
-    resampling = "parametric"
+    reasons: Mapping[Feature, str] = {
+        "weights": _WEIGHTS,
+        "sampling_weights": _WEIGHTS,
+        "resampling_rows": _RESAMPLING,
+        "resampling_clusters": _RESAMPLING,
+        "dropping": 'The data of Model.joint are never cut, so missing="drop" does not apply. Use "keep".',
+        "scores": "{what} needs the score of each observation, but this model's log-likelihood is a single number. "
+        "Return the vector of its terms instead of their sum.",
+    }
 
     def __init__(self, loglik: Function, sample: Function | None, nobs: Any, fisher: Function | None) -> None:
         self.logpdf, self.sample, self.nobs, self.fisher = loglik, sample, nobs, fisher
@@ -33,20 +45,9 @@ class Joint(Kind):
 
         return trace_density(total, schema, datasets, check=refuse_wrong_terms)._replace(terms=terms)
 
-    def refusals(self, part: Part | None) -> dict[Feature, str]:
-        weights = "Model.joint does not take weights=, since its terms need not be independent rows."
-        resampling = 'The data of Model.joint are never reordered. Use kind="parametric", with sample=.'
-        reasons = super().refusals(part)
-        reasons["weights"] = reasons["sampling_weights"] = weights
-        reasons["resampling_rows"] = reasons["resampling_clusters"] = resampling
-        reasons["dropping"] = 'The data of Model.joint are never cut, so missing="drop" does not apply. Use "keep".'
-        reasons["folds"] = FOLDS
-        if part is not None and part.traced.terms is None:
-            reasons["scores"] = reasons["log_densities"] = (
-                "{what} needs the score of each observation, but this model's log-likelihood is a single number. "
-                "Return the vector of its terms instead of their sum."
-            )
-        return reasons
+    def supports(self, part: Part | None) -> set[Feature]:
+        always: set[Feature] = {"estimate", "scoring", "dependence", "simulation"}
+        return always if part is None or part.traced.terms is None else always | {"scores", "log_densities"}
 
     def is_empty(self, datasets: Datasets) -> np.ndarray:
         sizes = [math.prod(source.shape) for source in datasets.sources if source.shape]

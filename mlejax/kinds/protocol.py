@@ -1,6 +1,7 @@
 """What a kind of likelihood has to say: how it is evaluated, what its independent units are, and what it cannot do."""
 
-from collections.abc import Callable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
@@ -18,12 +19,28 @@ from mlejax.parameters.layout import Layout
 from mlejax.parameters.schema import Schema
 
 Feature = Literal[
-    "weights", "sampling_weights", "dropping", "estimate", "scoring", "em", "scores", "dependence", "log_densities",
-    "simulation", "resampling_rows", "resampling_clusters", "folds", "class_probabilities", "effects",
+    "weights", "sampling_weights", "dropping", "folds", "resampling_rows", "estimate", "scoring", "log_densities",
+    "scores", "dependence", "resampling_clusters", "simulation", "em", "class_probabilities", "effects",
 ]  # fmt: skip
-"""What a call may need of a kind. "scores" and "log_densities" are those of each independent unit. "dependence" is
-`ml.cluster` and `ml.hac`, "dropping" is `missing="drop"`, and "folds" is cross-validation."""
-FOLDS = "Cross-validation holds rows out, so it needs a model of independent rows with no extra term."
+"""What a call may need of a kind. Each is right only if the kind can say this of itself:
+
+- "weights", "sampling_weights", "dropping" (`missing="drop"`), "folds" (cross-validation) and "resampling_rows": its
+  rows are independent, so that any can be repeated, weighted or left out.
+- "estimate", "scoring" and "log_densities": what `trace` gives is the likelihood itself, with no `Part.units`. The
+  last lets a test find the null within the full model row by row. Without it, parameters are matched by name.
+- "scores" (robust covariances and BHHH): each row, term or unit that is summed is one independent observation.
+- "dependence" (`ml.cluster` and `ml.hac`): labels for the rows, or the terms, are labels for what is summed.
+- "resampling_clusters": whole clusters of rows can be redrawn.
+- "simulation": `sample` draws all that is random in a row.
+- "em", "class_probabilities" and "effects": it has its own `approximation`, or `posterior`.
+"""
+
+_REASONS: dict[Feature, str] = {
+    "folds": "Cross-validation holds rows out, so it needs a model of independent rows with no extra term.",
+    "em": 'method="em" needs a model with classes, from Model.latent.',
+    "class_probabilities": "Only a fit of Model.latent has class probabilities.",
+    "effects": "Only a fit of Model.mixed has effects.",
+}
 
 
 class Symmetry(NamedTuple):
@@ -61,51 +78,52 @@ class Part(NamedTuple):
 
 
 class Kind(Protocol):
-    """A kind must define `logpdf`, `trace` and `refusals`. The rest suits independent rows, and may be inherited."""
+    """A kind must set `logpdf` and define `trace`. That gives it fits, batches, verdicts, profiles and tests.
+
+    Every `Feature` is refused until the kind `supports` it, so that an oversight is an error and never a wrong number.
+    """
 
     logpdf: Function
     sample: Function | None = None
-    extra: Function | None = None
     fisher: Function | None = None
     arrangement: Arrangement = ByRows()
-    resampling: str = "rows"
-    """The bootstrap's default: "rows", "clusters" or "parametric"."""
+    resampling: str = "parametric"
+    """The bootstrap's default: "rows", "parametric", or "clusters" if `usable` attaches those."""
     restarts: int | None = None
     states: int = 0
     """The number of classes that are summed over."""
     quadrature: tuple[int, int] = (0, 0)
     """The size of an effect that is integrated out, and the points along each of its elements."""
+    reasons: Mapping[Feature, str] = {}
+    """Why it lacks a feature, in words for the user. `{what}` stands for those of the call."""
     no_start: str | None = None
     """Why no start may be usable, though the density of every row is finite."""
     holds_functions: ClassVar[bool] = True
     """Tracing looks through such an object for the user's functions, to see whether what they read has changed."""
 
+    @abstractmethod
     def trace(self, schema: Schema, datasets: Datasets) -> Traced:
-        """The log-likelihood of one row, by `trace_density`."""
+        """The log-likelihood of one row, or of a dataset that is seen whole, by `trace_density`."""
 
-    def refusals(self, part: Part | None) -> dict[Feature, str]:
-        """The reason for each thing that the kind cannot do, in which `{what}` stands for the call's own words.
-
-        `part` is None before the data are read. A kind adds its own reasons to these, and removes what it can do.
-        """
-        return {
-            "em": 'method="em" needs a model with classes, from Model.latent.',
-            "class_probabilities": "Only a fit of Model.latent has class probabilities.",
-            "effects": "Only a fit of Model.mixed has effects.",
-        }
+    def supports(self, part: Part | None) -> set[Feature]:
+        """`part` is None before the data are read."""
+        return set()
 
     def require(self, feature: Feature, part: Part | None = None, what: str = "This") -> None:
-        if reason := self.refusals(part).get(feature):
-            raise ValueError(reason.format(what=what))
+        if feature not in self.supports(part):
+            reason = self.reasons.get(feature) or _REASONS.get(feature, "This kind of model does not support {name}.")
+            raise ValueError(reason.format(what=what, name=feature.replace("_", " ")))
 
     def usable(self, datasets: Datasets, reads: Sequence[int], missing: str, sampled: bool) -> tuple[Datasets, Faults]:
         """The datasets with only the rows that count, and why any of them cannot be fitted."""
         return clean(datasets, reads, missing, sampled)
 
     def is_empty(self, datasets: Datasets) -> np.ndarray:
+        """Which datasets have nothing to fit."""
         return datasets.lengths == 0
 
     def observations(self, datasets: Datasets, traced: Traced) -> np.ndarray:
+        """For `nobs` and the BIC. By default it is the rows, with their counts."""
         return datasets.observations()
 
     def check(self, part: Part, raw: Datasets, schema: Schema, usable: np.ndarray, params: Sequence[Any]) -> None:

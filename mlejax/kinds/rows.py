@@ -1,6 +1,6 @@
 """A likelihood that is a sum over independent rows, and perhaps one more term."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,11 +10,22 @@ from mlejax.base.options import Function
 from mlejax.compiler.tracing import Traced, as_numbers, one_number, trace_density
 from mlejax.compiler.whole_data import refuse_closed_over_rows, refuse_whole_data_formula
 from mlejax.data.datasets import Datasets
-from mlejax.kinds.protocol import FOLDS, Feature, Kind, Part
+from mlejax.kinds.protocol import Feature, Kind, Part
 from mlejax.parameters.schema import Schema
+
+_ROWS_ALONE: set[Feature] = {"simulation", "resampling_rows", "resampling_clusters", "folds", "log_densities"}
+"""What an extra term rules out, since it belongs to no row."""
+_RESAMPLING = "Resampling rows would leave out the variance of what the extra term measures."
 
 
 class IndependentRows(Kind):
+    resampling = "rows"
+    reasons: Mapping[Feature, str] = {
+        "simulation": "{what} needs to simulate data, and sample= cannot draw what the extra term measures.",
+        "resampling_rows": _RESAMPLING,
+        "resampling_clusters": _RESAMPLING,
+    }
+
     def __init__(
         self, logpdf: Function, sample: Function | None, extra: Function | None = None, fisher: Function | None = None
     ) -> None:
@@ -28,16 +39,17 @@ class IndependentRows(Kind):
 
         return trace_density(terms, schema, datasets)
 
-    def refusals(self, part: Part | None) -> dict[Feature, str]:
-        resampling = "Resampling rows would leave out the variance of what the extra term measures."
-        with_extra: dict[Feature, str] = {
-            "simulation": "{what} needs to simulate data, and sample= cannot draw what the extra term measures.",
-            "resampling_rows": resampling,
-            "resampling_clusters": resampling,
-            "folds": FOLDS,
-            "log_densities": "The extra term belongs to no row.",
+    def supports(self, part: Part | None) -> set[Feature]:
+        always: set[Feature] = {
+            "weights",
+            "sampling_weights",
+            "dropping",
+            "estimate",
+            "scoring",
+            "scores",
+            "dependence",
         }
-        return super().refusals(part) | (with_extra if self.extra else {})
+        return always if self.extra else always | _ROWS_ALONE
 
     def is_empty(self, datasets: Datasets) -> np.ndarray:
         return (datasets.lengths == 0) & (self.extra is None)

@@ -180,7 +180,7 @@ class Result(Fields):
         Args:
             n: The number of replicates.
             kind: "rows", "parametric" or `ml.cluster(labels)`. By default it is the clusters of a fit with a cluster
-                covariance, parametric for a joint model, and otherwise rows.
+                covariance, the groups of a mixed model, parametric for a joint one, and otherwise rows.
             seed: The same seed gives the same replicates.
 
         Examples:
@@ -192,7 +192,7 @@ class Result(Fields):
         fitted = self._state.at_supremum("The bootstrap")
         if isinstance(kind, Cluster):
             fitted, kind = replace(fitted, problem=clustered(fitted.problem, kind)), "clusters"
-        kind = kind or default_resampling(fitted)
+        kind = default_resampling(fitted) if kind is None else kind
         return reported_bootstrap(self._state, kind, bootstrap(fitted, n, kind, seed))
 
     def calibrate(self, n: int = 1000, level: float = 0.95, seed: int = 0) -> Calibration:

@@ -34,9 +34,9 @@ def lr_test(
         4.00 1 0.0455
     """
     null, alternative = states = _states([restricted, full])
-    fitted = [None if state.fitted is None and not bootstrap else state.with_data("This test") for state in states]
+    fitted = [state.with_data("This test") if state.fitted or bootstrap is not None else None for state in states]
     records, other_responses = (null.record, alternative.record), differ_in_responses(null, alternative)
-    outcomes = likelihood_ratio(records, (fitted[0], fitted[1]), other_responses, bootstrap, seed, nested)
+    outcomes = likelihood_ratio(records, (fitted[0], fitted[1]), other_responses, bootstrap, seed, bool(nested))
     return reported_test("Likelihood-ratio", outcomes, null)
 
 

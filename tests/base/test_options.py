@@ -47,3 +47,20 @@ def test_the_signature_has_every_option_with_its_default_and_the_docstring_its_m
 def test_an_option_that_would_be_ignored_is_an_error(call, complaint):
     with pytest.raises(TypeError, match=complaint):
         call()
+
+
+def test_options_that_contradict_the_call_are_refused(rng, tmp_path):
+    with pytest.raises(ValueError, match="different values"):
+        normal.loglik(AT, X, fixed={"mu": 5.0})
+    assert normal.loglik({"sigma": 1.0}, X, fixed={"mu": 0.0}) == normal.loglik(AT, X, fixed={"mu": 0.0})
+    with pytest.raises(ValueError, match="response= names the column 'Y'"):
+        ml.Model(lambda mean, row: -((row["y"] - mean) ** 2), 0.0, response="Y").fit({"y": X})
+
+    x, labels = rng.normal(size=40), np.arange(40) // 4
+    normal.fit(x, cov=ml.cluster(labels)).save(tmp_path / "fit")
+    loaded = ml.load(tmp_path / "fit")
+    assert loaded.attach(normal, x, cov=ml.cluster(labels)).cov_kind == "cluster"
+    with pytest.raises(ValueError, match="other standard errors"):
+        loaded.attach(normal, x, cov=ml.cluster(np.arange(40) % 4))
+    with pytest.raises(ValueError, match="that the result held"):
+        loaded.attach(normal, x, cov=ml.cluster(labels), fixed={"mu": x.mean()})

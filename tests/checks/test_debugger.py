@@ -39,7 +39,7 @@ class TestDebugger:
         rough = jax.custom_jvp(lambda y, x: y * x)
         rough.defjvp(lambda primals, tangents: (rough(*primals), tangents[0] / primals[1]))
         model = ml.Model(lambda p, x: -(p["a"] ** 2) - rough(p["b"], x), {"a": 0.0, "b": ml.positive(1)})
-        with pytest.raises(ValueError, match=r"score for b is not finite in row 60 .*test_densities.py"):
+        with pytest.raises(ValueError, match=r"score for b is not finite in row 60 .*test_debugger.py"):
             model.fit(np.append(X, 0))
 
 

@@ -36,9 +36,9 @@ def log_by_while(y):
 
 
 log_with_jvp = jax.custom_jvp(lambda y: jnp.log(y))
-
-
+log_with_jvp.defjvps(lambda tangent, _, y: tangent / y)
 log_with_vjp = jax.custom_vjp(lambda y: jnp.log(y))
+log_with_vjp.defvjp(lambda y: (log_with_vjp(y), y), lambda y, cotangent: (cotangent / y,))
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ class TestNothingIsStale:
         assert_allclose([score_with(1.0), score_with(2.0)], [[1], [2]])
 
 
-class TestSlips:
+class TestMistakes:
     @pytest.mark.parametrize(
         ("logpdf", "advice"),
         [
@@ -154,7 +154,7 @@ class TestSlips:
         ],
     )
     def test_error_points_at_the_users_line(self, logpdf, advice):
-        with pytest.raises(ValueError, match=f"line {logpdf.__code__.co_firstlineno} of test_densities.py.*{advice}"):
+        with pytest.raises(ValueError, match=f"line {logpdf.__code__.co_firstlineno} of test_tracing.py.*{advice}"):
             ml.Model(logpdf, ml.positive(1.0)).fit(X)
 
     def test_a_density_that_is_right_either_way_fits(self):

@@ -27,9 +27,8 @@ class Markov(Kind):
     def observations(self, datasets, traced):
         return traced.terms * datasets.lengths
 
-    def refusals(self, part):
-        features = "weights", "sampling_weights", "dropping", "resampling_rows", "resampling_clusters", "folds"
-        return super().refusals(part) | dict.fromkeys(features, "A chain's rows must stay as they are.")
+    def supports(self, part):
+        return {"scores", "log_densities"}
 
 
 def markov(transition, params):

@@ -39,16 +39,19 @@ def test_a_batch_of_unequal_lengths_saves_and_loads(tmp_path):
 @pytest.mark.parametrize(
     ("call", "reason"),
     [
-        (lambda x: AR.fit(x, weights=np.ones(80)), "stay as they are"),
-        (lambda x: AR.fit(x, missing="drop"), "stay as they are"),
-        (lambda x: AR.fit(x).bootstrap(), "stay as they are"),
-        (lambda x: AR.cross_validate(x, [ml.l2(1.0)]), "stay as they are"),
+        (lambda x: AR.fit(x, weights=np.ones(80)), "does not support weights"),
+        (lambda x: AR.fit(x, sampling_weights=np.ones(80)), "does not support sampling weights"),
+        (lambda x: AR.fit(x, missing="drop"), "does not support dropping"),
+        (lambda x: AR.fit(x, cov=ml.hac(2)), "does not support dependence"),
+        (lambda x: AR.estimate(x), "does not support estimate"),
+        (lambda x: AR.fit(x).bootstrap(kind="rows"), "does not support resampling rows"),
+        (lambda x: AR.cross_validate(x, [ml.l2(1.0)]), "independent rows"),
         (lambda x: AR.fit(x).calibrate(), "sample="),
         (lambda x: AR.fit(x, method="em"), "with classes"),
         (lambda x: AR.fit(x).effects(), "Model.mixed"),
     ],
 )
-def test_what_it_cannot_do_is_refused_with_its_reason(call, reason):
+def test_what_it_does_not_claim_is_refused(call, reason):
     with pytest.raises(ValueError, match=reason):
         call(SERIES[0])
 

@@ -25,64 +25,64 @@ _CANCELLED = 1e-8
 _NOT_FINITE = "The score of some row is not finite at the estimates. Run model.check(data) to see which."
 
 
-def ready_for(problem: Problem, kind: Any) -> Problem:
+def ready_for(problem: Problem, choice: Any) -> Problem:
     """The problem with any cluster labels attached. It raises if the covariance does not apply to it."""
-    name, model = name_of(kind), problem.kind
+    name, kind = name_of(choice), problem.kind
     if problem.sampled and name not in (*ROBUST, None):
         raise ValueError(f'With sampling_weights=, cov={name!r} would be wrong. Use "sandwich", ml.cluster or ml.hac.')
     if problem.restrictions.penalty and name not in ("observed", None):
         raise ValueError(f"The {name} covariance does not allow for a penalty. Leave cov= out, or use bootstrap().")
     if name in ("opg", *ROBUST):
-        model.require("scores", problem.parts[0], f"The {name} covariance")
+        kind.require("scores", problem.parts[0], f"The {name} covariance")
     if name == "hac":
-        model.require("dependence")
-    if name == "expected" and model.fisher is None and model.sample is None:
+        kind.require("dependence")
+    if name == "expected" and kind.fisher is None and kind.sample is None:
         raise ValueError('cov="expected" needs a model with sample= or fisher=.')
-    if isinstance(kind, Hac) and problem.parts[0].datasets.has_counts:
+    if isinstance(choice, Hac) and problem.parts[0].datasets.has_counts:
         raise ValueError("ml.hac needs rows in the order of time, and rows with counts from weights= have none.")
-    return clustered(problem, kind) if isinstance(kind, Cluster) else problem
+    return clustered(problem, choice) if isinstance(choice, Cluster) else problem
 
 
-def clustered(problem: Problem, kind: Cluster) -> Problem:
+def clustered(problem: Problem, choice: Cluster) -> Problem:
     problem.kind.require("dependence")
     parts = [
-        part._replace(datasets=with_clusters(part.datasets, kind.labels, problem.index, part.traced.terms))
+        part._replace(datasets=with_clusters(part.datasets, choice.labels, problem.index, part.traced.terms))
         for part in problem.parts
     ]
     return problem._replace(parts=parts)
 
 
-def with_covariance(record: Record, fitted: Fitted, kind: Any) -> tuple[Record, Fitted]:
+def with_covariance(record: Record, fitted: Fitted, choice: Any) -> tuple[Record, Fitted]:
     """`fitted` must be `ready_for` the kind."""
-    name, observed = name_of(kind), fitted.estimates
+    name, observed = name_of(choice), fitted.estimates
     cov, unknown, notes = observed.cov if name else None, observed.unknown, {}
     if name not in ("observed", None) or (name and cov is None):
         cov, unknown = np.zeros((*unknown.shape, unknown.shape[1])), unknown.copy()
         for where, subset in fitted.subsets(~(unknown | observed.fixed).all(1)):
-            cov[where], reasons = _covariance(subset, kind)
+            cov[where], reasons = _covariance(subset, choice)
             for run in np.flatnonzero(~np.isfinite(cov[where]).all((1, 2))).tolist():
                 unknown[where[run]], cov[where[run]] = ~observed.fixed[where[run]], 0.0
                 notes[int(where[run])] = reasons.get(run, _NOT_FINITE)
-            if isinstance(kind, Cluster):
+            if isinstance(choice, Cluster):
                 unknown[where] |= _cancels(subset, cov[where].diagonal(0, 1, 2))
     estimates, recipe = record.estimates._replace(cov=cov, unknown=unknown), record.recipe._replace(cov=name)
-    fitted = replace(fitted, options=replace(fitted.options, cov=kind))
+    fitted = replace(fitted, options=replace(fitted.options, cov=choice))
     return record._replace(estimates=estimates, recipe=recipe, notes=notes), fitted
 
 
-def _covariance(subset: Subset, kind: Any) -> tuple[np.ndarray, dict[int, str]]:
-    if kind == "observed":
+def _covariance(subset: Subset, choice: Any) -> tuple[np.ndarray, dict[int, str]]:
+    if choice == "observed":
         return subset.bread, {}
     root = square_root(subset.bread)
     notes: dict[int, str] = {}
-    if kind == "expected":
+    if choice == "expected":
         middle = expected_information(subset, subset.values, root)
     else:
-        middle, notes = score_variances(subset, root, kind)
+        middle, notes = score_variances(subset, root, choice)
         for run in np.flatnonzero(_has_a_measurement(subset)).tolist():
             middle[run] = np.nan
             notes[run] = "The extra term is not linear, so it has a variance that the rows' scores cannot show."
-    if kind in ("expected", "opg"):
+    if choice in ("expected", "opg"):
         live = root.any(1)
         # The rows say next to nothing along a direction that ends on a bound or at infinity, so it is taken as given.
         if (irregular := subset.estimates.unknown.any(1) & np.isfinite(middle).all((1, 2))).any():
@@ -90,7 +90,7 @@ def _covariance(subset: Subset, kind: Any) -> tuple[np.ndarray, dict[int, str]]:
             root[irregular], middle[irregular] = root[irregular] @ vectors, vectors.mT @ middle[irregular] @ vectors
             live[irregular] = np.abs(sizes) > _NEGLIGIBLE
         middle, singular = invert_where_live(middle, live)
-        notes |= dict.fromkeys(np.flatnonzero(singular).tolist(), f"The {kind} information is not positive definite.")
+        notes |= dict.fromkeys(np.flatnonzero(singular).tolist(), f"The {choice} information is not positive definite.")
     cov = root @ middle @ root.mT
     return (cov + cov.mT) / 2, notes
 

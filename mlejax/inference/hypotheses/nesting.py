@@ -51,7 +51,7 @@ class Embedding(NamedTuple):
 
 
 def can_embed(fitted: Fitted) -> bool:
-    return "log_densities" not in fitted.problem.kind.refusals(fitted.problem.parts[0])
+    return "log_densities" in fitted.problem.kind.supports(fitted.problem.parts[0])
 
 
 def by_names(restricted: Record, schema: Schema, limits: np.ndarray, fixed: np.ndarray) -> Embedding:
