@@ -7,25 +7,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mlejax.base.limits import MOST_PARAMETERS_CHECKED_WITHOUT_COV
 from mlejax.base.wording import listing
 from mlejax.checks.failures import describe_row, first_failures
 from mlejax.compiler.cache import compiled
 from mlejax.compiler.graph import Graph, Node
 from mlejax.compiler.source import line_of
 from mlejax.engine.runs import Engine
+from mlejax.engine.strategy import Strategy
 from mlejax.objective.mapping import RowFunction
 from mlejax.verdicts.findings import elements_moved_by
 
 _QUANTITIES = ("log-likelihood", "score", "information")
 
 
+def highest_order(engine: Engine) -> str:
+    return "second_order" if Strategy.for_checks(engine.layout.size).hessian else "first_order"
+
+
 def explain(engine: Engine, point: np.ndarray, at_what: str = "at the start") -> str | None:
     """What is not finite at `point` and why, or None if all is."""
     job, dataset, layout = engine.job, int(engine.dataset[0]), engine.layout
-    at = engine.evaluate(
-        point[None], "second_order" if layout.size <= MOST_PARAMETERS_CHECKED_WITHOUT_COV else "first_order"
-    )
+    at = engine.evaluate(point[None], highest_order(engine))
     if at.is_finite().all():
         return None
     order = 0 if not np.isfinite(at.value).all() else 1 if not np.isfinite(at.score).all() else 2
@@ -79,7 +81,8 @@ def _origin(
     """The operation where things first go wrong, with its value and those of its operands."""
     nodes = [node for node in graph.nodes if node.is_float or node.dtype == np.bool_]
     # Forward derivatives of each operation need a density that has them.
-    depth = order if engine.job.objective.mode.forward_hessian and not _has_custom_vjp(graph) else 0
+    has_rule = any(node.name == "custom_vjp_call" for node in graph.all_nodes())
+    depth = order if engine.job.objective.mode.forward_hessian and not has_rule else 0
 
     def inspect(common: Any, direction: jax.Array, row: Any) -> list[list[jax.Array]]:
         point, spec, captured = common
@@ -110,10 +113,6 @@ def _origin(
     while earlier := suspects(node):
         node = earlier[0]
     return node, values[node], [values[each] for each in node.inputs if each in values]
-
-
-def _has_custom_vjp(graph: Graph) -> bool:
-    return any(node.name == "custom_vjp_call" for node in graph.all_nodes())
 
 
 def _cause(node: Node, value: np.ndarray, operands: list[np.ndarray], order: int) -> str:

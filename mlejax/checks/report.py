@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlejax.base.limits import MOST_PARAMETERS_CHECKED_WITHOUT_COV
 from mlejax.base.wording import listing
-from mlejax.checks.debugger import explain
+from mlejax.checks.debugger import explain, highest_order
 from mlejax.compiler import smoothing
 from mlejax.compiler.graph import Node
 from mlejax.compiler.source import line_of
@@ -51,7 +50,7 @@ class Report:
 
 def check_density(engine: Engine, start: np.ndarray) -> Report:
     """`engine` has one run."""
-    quantity = "second_order" if engine.layout.size <= MOST_PARAMETERS_CHECKED_WITHOUT_COV else "first_order"
+    quantity = highest_order(engine)
     loglik = float(engine.evaluate(start[None], quantity).value[0])
     if cause := explain(engine, start):
         return Report(loglik, (cause,), tuple(_notes_on_the_program(engine)))

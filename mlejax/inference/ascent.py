@@ -5,19 +5,14 @@ import numpy as np
 from mlejax.engine.attempts import solve
 from mlejax.engine.strategy import Strategy
 from mlejax.fitting.slices import search_slice
-from mlejax.inference.fitted import Fitted, Subset
+from mlejax.inference.fitted import Subset
 
 _MOST_RUNS = 100
 _STAGES = 25
 
 
-def ascent(fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
+def ascent(subset: Subset) -> tuple[np.ndarray, np.ndarray]:
     """Numbers of steps, and for each run how far below the fit it was after so many."""
-    (result,) = [_replay(subset) for _, subset in fitted.subsets()]
-    return result
-
-
-def _replay(subset: Subset) -> tuple[np.ndarray, np.ndarray]:
     strategy = Strategy.of(subset.options, subset.layout.size)
     engine = subset.likelihood(runs=strategy.restarts or 1, **strategy._asdict())
     if subset.problem.restrictions.constrained:

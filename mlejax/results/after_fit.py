@@ -10,14 +10,13 @@ import numpy as np
 
 from mlejax.base.labels import places_of
 from mlejax.base.options import BatchOptions, Data, FitOptions, check_options
-from mlejax.base.robust import Cluster
 from mlejax.base.wording import listing
 from mlejax.fitting.evaluation import logliks_at
 from mlejax.fitting.preparation import read_problem
 from mlejax.fitting.problem import definition_of
-from mlejax.inference.covariance.choice import clustered, ready_for, with_covariance
+from mlejax.inference.covariance.choice import ready_for, with_covariance
 from mlejax.inference.hypotheses.wald_test import wald_test
-from mlejax.inference.resampling.bootstrap import bootstrap, calibrate, default_resampling
+from mlejax.inference.resampling.bootstrap import calibrate
 from mlejax.inference.restoring import restore
 from mlejax.inference.unobserved import class_probabilities, posteriors
 from mlejax.objective.quantities import element
@@ -26,7 +25,7 @@ from mlejax.results.derived import Derived
 from mlejax.results.fields import Fields
 from mlejax.results.group_effects import Effects
 from mlejax.results.profile_results import Contour, Profile, Surface, Target
-from mlejax.results.resamples import Bootstrap, Calibration, reported_bootstrap
+from mlejax.results.resamples import Bootstrap, Calibration, bootstrap_of
 from mlejax.results.significance import HypothesisTest, reported_test
 from mlejax.results.state import ResultState, all_quietly
 
@@ -189,11 +188,7 @@ class Result(Fields):
             >>> print(f"{boot.stderr['loc']:.1f}")  # about the root of 3.5 / 4
             0.9
         """
-        fitted = self._state.at_supremum("The bootstrap")
-        if isinstance(kind, Cluster):
-            fitted, kind = replace(fitted, problem=clustered(fitted.problem, kind)), "clusters"
-        kind = default_resampling(fitted) if kind is None else kind
-        return reported_bootstrap(self._state, kind, bootstrap(fitted, n, kind, seed))
+        return bootstrap_of(self._state, n, kind, seed)
 
     def calibrate(self, n: int = 1000, level: float = 0.95, seed: int = 0) -> Calibration:
         """Simulate `n` datasets from the fit and refit them, to see whether the asymptotics hold at this size.

@@ -9,10 +9,9 @@ import numpy as np
 from mlejax.base import limits
 from mlejax.inference.covariance.delta import linearise, needs_the_model, propagate, with_labels
 from mlejax.inference.covariance.wald import derived_interval
-from mlejax.inference.resampling.bootstrap import bootstrap, default_resampling
 from mlejax.objective.quantities import trace_quantity
 from mlejax.results import plots, profile_results, tables
-from mlejax.results.resamples import reported_bootstrap
+from mlejax.results.resamples import bootstrap_of
 from mlejax.results.state import ResultState, all_quietly
 
 
@@ -112,10 +111,7 @@ class Derived(tables.Summarised):
             return profile_results.quantity_limits(self._state, self._quantity, level)
         if method != "bootstrap":
             raise ValueError(f'method must be "wald", "profile" or "bootstrap", not {method!r}.')
-        fitted = self._state.at_supremum("The bootstrap")
-        kind = default_resampling(fitted)
-        replicates = reported_bootstrap(self._state, kind, bootstrap(fitted, 2000, kind, 0))
-        return replicates._through(self._quantity)._limits(level, "percentile")
+        return bootstrap_of(self._state)._through(self._quantity)._limits(level, "percentile")
 
     def _columns(self, level: float) -> dict[str, Any]:
         lower, upper = self._limits(level, "wald")

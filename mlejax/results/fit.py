@@ -106,7 +106,8 @@ class Fit(Result, tables.Summarised):
             >>> fit.plot_ascent().get_xlabel()
             'steps'
         """
-        return plots.ascent(*ascent(self._state.with_data("plot_ascent")), ax)
+        (runs,) = [ascent(subset) for _, subset in self._state.with_data("plot_ascent").subsets()]
+        return plots.ascent(*runs, ax)
 
     def _columns(self, level: float) -> dict[str, Any]:
         estimates, (lower, upper) = self._record.estimates, self._interval(level)

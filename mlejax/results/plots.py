@@ -1,10 +1,11 @@
 """Pictures of results. Each takes an `ax`, or makes one, and returns it. Users' names are never read as mathtext."""
 
 from collections.abc import Sequence
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+
+from mlejax.inference.covariance.wald import critical_value
 
 _MOST_CURVES = 30
 _MOST_LABELS = 40
@@ -32,7 +33,7 @@ def _finite(array: Any) -> np.ndarray:
 
 def profile(name: str, values: np.ndarray, drop: np.ndarray, limits: Sequence[Any], level: float, ax: Any) -> Any:
     ax = axes(ax, name, "log-likelihood less its maximum")
-    threshold = NormalDist().inv_cdf((1 + level) / 2) ** 2 / 2
+    threshold = critical_value(level) ** 2 / 2
     curves = (np.atleast_2d(array)[:_MOST_CURVES].T for array in (values, _finite(-drop)))
     ax.plot(*curves, linewidth=1.8 if values.ndim == 1 else 0.8)
     ax.axhline(-threshold, label=f"{_percent(level)} level", **_GUIDE)

@@ -12,7 +12,7 @@ from mlejax.inference.fitted import Fitted
 from mlejax.inference.hypotheses.pvalues import require_likelihood
 from mlejax.inference.profile import regions
 from mlejax.inference.profile.crossings import Reach
-from mlejax.inference.profile.regions import Boundary, Rise
+from mlejax.inference.profile.regions import Boundary
 from mlejax.objective.quantities import Quantity, element, trace_quantity
 from mlejax.results import plots, tables
 from mlejax.results.state import ResultState, warn
@@ -286,7 +286,7 @@ def _grids(
 
 def _reported(state: ResultState, boundary: Boundary) -> Boundary:
     """An interval about a point that is not the maximum would be wrong, so there is none."""
-    rise: Rise = boundary.rise
+    rise = boundary.rise
     failed = (boundary.reach == Reach.FAILED).any((1, 2)) & state.record.estimates.reached & (rise.amount == 0)
     if (higher := np.flatnonzero(rise.amount)).size:
         boundary.ends[higher], boundary.reach[higher] = np.nan, Reach.FAILED

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from mlejax.base.robust import Cluster
 from mlejax.fitting.record import on_the_support
+from mlejax.inference.covariance.choice import clustered
 from mlejax.inference.covariance.wald import wald_interval
-from mlejax.inference.resampling.bootstrap import Refits
+from mlejax.inference.resampling.bootstrap import Refits, bootstrap, default_resampling
 from mlejax.inference.resampling.percentiles import bca_interval, mean, percentile_interval, spread
 from mlejax.objective.quantities import Quantity, trace_quantity
 from mlejax.parameters.schema import Schema
@@ -190,8 +192,14 @@ class Bootstrap(_Refitted):
         return self._schema.unflatten(self._state.shown(flat))
 
 
-def reported_bootstrap(state: ResultState, kind: str, refits: Refits) -> Bootstrap:
-    result = Bootstrap(kind, state, state.record.schema, state.record.estimates.values, *refits)
+def bootstrap_of(state: ResultState, n: int = 2000, kind: Any = None, seed: int = 0) -> Bootstrap:
+    fitted = state.at_supremum("The bootstrap")
+    if isinstance(kind, Cluster):
+        fitted, kind = replace(fitted, problem=clustered(fitted.problem, kind)), "clusters"
+    kind = default_resampling(fitted) if kind is None else kind
+    result = Bootstrap(
+        kind, state, state.record.schema, state.record.estimates.values, *bootstrap(fitted, n, kind, seed)
+    )
     result._warn_of_failures()
     return result
 

@@ -20,7 +20,7 @@ def wald_interval(
     estimate: np.ndarray, stderr: np.ndarray, lo: np.ndarray, hi: np.ndarray, level: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Symmetric in the logarithm of the distance to a limit, or in the logit between two, so it never crosses one."""
-    half_width = _quantile(level) * stderr
+    half_width = critical_value(level) * stderr
     return _shifted(estimate, -half_width, lo, hi), _shifted(estimate, half_width, lo, hi)
 
 
@@ -32,7 +32,7 @@ def derived_interval(
     So a monotone function of a linear combination has that function of the combination's limits. Where it is not
     monotone between the two, the limits are symmetric.
     """
-    (values, slopes, _), estimates, z = linearised, record.estimates, _quantile(level)
+    (values, slopes, _), estimates, z = linearised, record.estimates, critical_value(level)
     lower, upper = values - z * stderr, values + z * stderr
     if estimates.cov is None:
         return lower, upper
@@ -52,7 +52,8 @@ def derived_interval(
     return lower, upper
 
 
-def _quantile(level: float) -> float:
+def critical_value(level: float) -> float:
+    """The normal quantile for a two-sided interval. A profile has fallen by half its square there."""
     check_level(level)
     return NormalDist().inv_cdf((1 + level) / 2)
 

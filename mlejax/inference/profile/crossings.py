@@ -14,7 +14,7 @@ ray goes on from that.
 """
 
 import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,13 +58,20 @@ class Reach(enum.IntEnum):
     """The quantity depends on an estimate that is on an edge of the support."""
 
 
-class Crossings(NamedTuple):
-    """For each ray. `rise` is the most that the profile was seen above the fit, at the parameters `better`."""
+class Rise(NamedTuple):
+    """For each dataset, how far above the fit a profile went, or 0, and the parameters there."""
 
-    y: np.ndarray
-    reach: np.ndarray
-    rise: np.ndarray
-    better: np.ndarray
+    amount: np.ndarray
+    values: np.ndarray
+
+    def note(self, datasets: np.ndarray, reached: OnProfile) -> np.ndarray:
+        """Gives the runs that rose. Spikes and artefacts of rounding do not count, just as among restarts."""
+        rose = (-reached.drop > _HIGHER) & ~np.isin(reached.ending, _NO_MAXIMUM)
+        higher = rose & (-reached.drop > self.amount[datasets])
+        # Of several runs on one dataset, the last to be written stands.
+        runs = np.flatnonzero(higher)[np.argsort(-reached.drop[higher])]
+        self.amount[datasets[runs]], self.values[datasets[runs]] = -reached.drop[runs], reached.values[runs]
+        return rose
 
 
 class _Rays(NamedTuple):
@@ -82,13 +89,12 @@ class _Rays(NamedTuple):
     safe: np.ndarray
 
 
-def find_crossings(profiler: ProfileRuns, directions: np.ndarray, drop: float) -> Crossings:
-    """`directions` are unit vectors in y."""
+def find_crossings(profiler: ProfileRuns, directions: np.ndarray, drop: float, rise: Rise, owner: np.ndarray) -> Any:
+    """Where each ray ends, and its `Reach`. `directions` are unit vectors in y, and `owner` their datasets."""
     subset, count, level = profiler.subset, len(directions), np.sqrt(2 * drop)
     zeros, rate = np.zeros(count), np.where(profiler.regular, 1.0, np.nan)
-    rays = _Rays(
-        zeros, zeros, rate, zeros, zeros + np.inf, zeros > 0, zeros + level, zeros, subset.resumed(), subset.point
-    )
+    bracket = zeros, zeros + np.inf, zeros > 0
+    rays = _Rays(zeros, zeros, rate, *bracket, zeros + level, zeros, subset.resumed(), subset.point)
     rays = trees.take(rays, np.arange(count))
     # The length of a ray's unit on the scale of a logarithm, or 0 if it has no limit to approach.
     frame = profiler.frame
@@ -96,20 +102,19 @@ def find_crossings(profiler: ProfileRuns, directions: np.ndarray, drop: float) -
     rays.aim[:] = np.where(profiler.regular, np.minimum(level, _LONGEST_LOG_STEP / logs), level)
     at_end = (profiler.runaway * directions).sum(1) > 0.999
     reach = np.select([profiler.on_the_support, at_end], [Reach.IRREGULAR, Reach.OPEN], Reach.SEARCHING)
-    result = Crossings(directions * np.nan, reach, 0 * zeros, subset.values)
-    checked = np.zeros(count, bool)
+    ends, checked = directions * np.nan, np.zeros(count, bool)
     for number in range(_MOST_ROUNDS):
-        crossed = (result.reach == Reach.CROSSED) & ~checked
-        if crossed.any() and not (result.reach == Reach.SEARCHING).any():
+        crossed = (reach == Reach.CROSSED) & ~checked
+        if crossed.any() and not (reach == Reach.SEARCHING).any():
             higher = np.full_like(rays.start, np.nan)
-            higher[crossed] = higher_elsewhere(profiler[crossed], result.y[crossed], rays.safe[crossed])
+            higher[crossed] = higher_elsewhere(profiler[crossed], ends[crossed], rays.safe[crossed])
             # The ray goes on from the higher maximum, for which this point is still inside.
             again = np.isfinite(higher).all(1)
             checked |= crossed & ~again
             rays.start[again] = rays.safe[again] = higher[again]
-            rays.aim[again], rays.outside[again], result.reach[again] = rays.distance[again], np.inf, Reach.SEARCHING
+            rays.aim[again], rays.outside[again], reach[again] = rays.distance[again], np.inf, Reach.SEARCHING
             rays.inside[again] = rays.root[again] = rays.stalls[again] = 0.0
-        if not (active := np.flatnonzero(result.reach == Reach.SEARCHING)).size:
+        if not (active := np.flatnonzero(reach == Reach.SEARCHING)).size:
             break
         now, along = trees.take(rays, active), directions[active]
         width = np.fmin(0.1 / np.where(now.rate > 0, now.rate, np.nan), now.aim / 20) / 30**now.stalls
@@ -119,21 +124,12 @@ def find_crossings(profiler: ProfileRuns, directions: np.ndarray, drop: float) -
         some = profiler[active]
         starts = some.ahead(now.start, np.clip(now.aim - now.distance, -level, level)[:, None] * along)
         reached = some.solve_near((now.aim + allowance)[:, None] * along, width, starts, now.safe, rough)
-        later, reach, final = _advance(now, reached, along, level, logs[active])
-        trees.put(rays, active, later)
-        result.reach[active], result.y[active] = reach, final
-        note_rises(result.rise, result.better, active, reached)
-        result.reach[result.rise > 0] = Reach.FAILED
+        trees.put((rays, reach, ends), active, _advance(now, reached, along, level, logs[active]))
+        reach[active[rise.note(owner[active], reached)]] = Reach.FAILED
 
-    reach = np.where(result.reach == Reach.SEARCHING, Reach.FAILED, result.reach)
-    y = np.where((reach == Reach.OPEN)[:, None], np.where(directions == 0, 0.0, directions * np.inf), result.y)
-    return result._replace(y=np.where((reach == Reach.FAILED)[:, None], np.nan, y), reach=reach)
-
-
-def note_rises(rise: np.ndarray, better: np.ndarray, runs: np.ndarray, reached: OnProfile) -> None:
-    """Spikes and artefacts of rounding are no better maximum, just as they are passed over among restarts."""
-    higher = (-reached.drop > np.maximum(rise[runs], _HIGHER)) & ~np.isin(reached.ending, _NO_MAXIMUM)
-    rise[runs[higher]], better[runs[higher]] = -reached.drop[higher], reached.values[higher]
+    reach = np.where(reach == Reach.SEARCHING, Reach.FAILED, reach)
+    y = np.where((reach == Reach.OPEN)[:, None], np.where(directions == 0, 0.0, directions * np.inf), ends)
+    return np.where((reach == Reach.FAILED)[:, None], np.nan, y), reach
 
 
 def _advance(

@@ -1,39 +1,21 @@
 """Profile-likelihood intervals, curves, contours and surfaces."""
 
 import math
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from mlejax.base import limits, trees
 from mlejax.base.limits import check_level
+from mlejax.inference.covariance.wald import critical_value
 from mlejax.inference.fitted import Fitted
-from mlejax.inference.profile.crossings import Reach, find_crossings, note_rises
+from mlejax.inference.profile.crossings import Reach, Rise, find_crossings
 from mlejax.inference.profile.other_modes import higher_elsewhere
 from mlejax.inference.profile.refits import ProfileRuns
 from mlejax.objective.quantities import Quantity
 
 _GRID_WIDTH = 0.005
 """In standard errors. A point that ends ten times as far from its place on a grid cannot be reached."""
-
-
-class Rise(NamedTuple):
-    """For each dataset, how far above the fit a profile went, or 0, and the parameters there."""
-
-    amount: np.ndarray
-    values: np.ndarray
-
-    @classmethod
-    def none(cls, fitted: Fitted) -> "Rise":
-        return cls(np.zeros(len(fitted)), np.full(fitted.estimates.values.shape, np.nan))
-
-    def note(self, where: np.ndarray, amounts: np.ndarray, values: np.ndarray) -> None:
-        amounts, each = amounts.reshape(len(where), -1), np.arange(len(where))
-        best = amounts.argmax(1)
-        higher = amounts[each, best] > self.amount[where]
-        self.amount[where[higher]] = amounts[each, best][higher]
-        self.values[where[higher]] = values.reshape(*amounts.shape, -1)[each, best][higher]
 
 
 class Boundary(NamedTuple):
@@ -53,8 +35,7 @@ class Heights(NamedTuple):
 
 def intervals(fitted: Fitted, quantity: Quantity | None, entries: np.ndarray, level: float) -> Boundary:
     """The lower and the upper limit of each entry."""
-    check_level(level)
-    drop = NormalDist().inv_cdf((1 + level) / 2) ** 2 / 2
+    drop = critical_value(level) ** 2 / 2
     return _boundary(fitted, quantity, entries[:, None], np.array([[-1.0], [1.0]]), drop)
 
 
@@ -68,13 +49,14 @@ def contour(fitted: Fitted, quantity: Quantity | None, pair: np.ndarray, level: 
 
 def _boundary(fitted: Fitted, quantity: Quantity | None, index: np.ndarray, rays: np.ndarray, drop: float) -> Boundary:
     shape = (len(fitted), len(index), *rays.shape)
-    result = Boundary(np.full(shape, np.nan), np.full(shape[:3], Reach.FAILED), Rise.none(fitted))
+    rise = Rise(np.zeros(len(fitted)), np.full(fitted.estimates.values.shape, np.nan))
+    result = Boundary(np.full(shape, np.nan), np.full(shape[:3], Reach.FAILED), rise)
     for where, subset in fitted.subsets(fitted.estimates.reached, len(index) * len(rays)) if len(index) else ():
         profiler = ProfileRuns.on(subset, quantity, index, len(rays))
-        found = find_crossings(profiler, np.tile(rays, (len(subset) * len(index), 1)), drop)
-        result.ends[where] = profiler.frame.natural(found.y).reshape(-1, *shape[1:])
-        result.reach[where] = found.reach.reshape(-1, *shape[1:3])
-        result.rise.note(where, found.rise, found.better)
+        directions, owner = np.tile(rays, (len(subset) * len(index), 1)), np.repeat(where, len(index) * len(rays))
+        ends, reach = find_crossings(profiler, directions, drop, rise, owner)
+        result.ends[where] = profiler.frame.natural(ends).reshape(-1, *shape[1:])
+        result.reach[where] = reach.reshape(-1, *shape[1:3])
     return result
 
 
@@ -102,8 +84,5 @@ def heights(fitted: Fitted, quantity: Quantity | None, entries: np.ndarray, at: 
         index = (where[runs // at.shape[1]], runs % at.shape[1])
         result.drop[index] = np.where(reached.solved, drop, np.nan)
         result.values[index] = np.where((reached.solved & np.isfinite(drop))[:, None], reached.values, np.nan)
-        amounts = np.zeros(len(subset) * at.shape[1])
-        better = np.zeros((len(amounts), reached.values.shape[1]))
-        note_rises(amounts, better, runs, reached)
-        rise.note(where, amounts, better)
+        rise.note(index[0], reached)
     return result

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from mlejax.base.limits import check_level
+from mlejax.inference.covariance.wald import critical_value
 
 
 def percentile_interval(replicates: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
@@ -19,7 +20,6 @@ def bca_interval(
     replicates: np.ndarray, estimate: np.ndarray, influence: np.ndarray, level: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Efron (1987). The acceleration is a sixth of the skewness of each replicate's linear approximation."""
-    check_level(level)
     estimate, count = estimate[..., None, :], (~np.isnan(replicates)).sum(-2)
     bias = ndtri(((replicates < estimate).sum(-2) + (replicates == estimate).sum(-2) / 2) / count)
     centred = influence - mean(influence)[..., None, :]
@@ -29,7 +29,7 @@ def bca_interval(
         shrinking = 1 - acceleration * (bias + z)
         return _quantile(replicates, np.where(shrinking > 0, ndtr(bias + (bias + z) / shrinking), np.nan))
 
-    return limit(ndtri((1 - level) / 2)), limit(ndtri((1 + level) / 2))
+    return limit(-critical_value(level)), limit(critical_value(level))
 
 
 def mean(replicates: np.ndarray) -> np.ndarray:
