@@ -32,6 +32,8 @@ peers: $(VENV)/.has-bench $(PEERS)/.has-glum $(PEERS)/.has-numba
 
 bench: peers
 	$(BIN)/python -m benchmarks.batches
+	$(BIN)/python -m benchmarks.irregular
+	$(BIN)/python -m benchmarks.host
 	$(BIN)/python -m benchmarks.large
 	$(BIN)/python -m benchmarks.small
 	$(BIN)/python -m benchmarks.inference

@@ -30,7 +30,7 @@ AGREEMENT = 0.1
 
 
 def by_optimistix(workload, runs):
-    """vmap(BFGS) with a Hessian, on the first datasets. Gives their estimates and the fits per second."""
+    """vmap(BFGS) with a Hessian, on the first datasets. Gives their estimates, the fits per second and logliks."""
     model, restarts = Unconstrained(workload.logpdf, workload.params, workload.joint), workload.restarts or 1
     draws = np.random.default_rng(0).normal(size=(restarts, len(model.start)))
     starts = model.start + draws * (np.arange(restarts) > 0)[:, None]
@@ -39,12 +39,12 @@ def by_optimistix(workload, runs):
         data = {**data, **workload.shared} if workload.shared else data
         ends = jax.vmap(lambda start: model.optimistix_bfgs(start, data)[0])(starts)
         best = ends[jnp.nanargmin(jax.vmap(model.cost, (0, None))(ends, data))] if restarts > 1 else ends[0]
-        return best, jax.hessian(model.cost)(best, data)
+        return best, -model.cost(best, data), jax.hessian(model.cost)(best, data)
 
     data, program = jax.tree.map(lambda array: array[: runs // restarts], workload.data), jax.jit(jax.vmap(fit))
     program(data)[0].block_until_ready()
-    (points, _), seconds = timed(lambda: jax.device_get(program(data)), repeats=2)
-    return model.natural(points), len(points) / seconds
+    (points, logliks, _), seconds = timed(lambda: jax.device_get(program(data)), repeats=2)
+    return model.natural(points), len(points) / seconds, logliks
 
 
 def by_loop(workload, make):
@@ -86,7 +86,7 @@ def measure(make, loops=True, runs=1024, **sizes):
         if loops
     }
     if not isinstance(workload.data, list):
-        results["optimistix"] = by_optimistix(workload, runs)
+        results["optimistix"] = by_optimistix(workload, runs)[:2]
     peers = {}
     for name, (estimates, rate) in results.items():
         ours, stderr = flat(fits.params)[: len(estimates)], flat(fits.stderr)[: len(estimates)]

@@ -77,7 +77,7 @@ def random_starts(name, count, for_peers):
     copies = jax.tree.map(lambda array: np.broadcast_to(array, (count, *array.shape)), problem.data)
     fits = problem.model().fit_many(copies, start=model.layout.schema.unflatten(model.natural(starts)))
     values = np.column_stack([np.reshape(leaf, (count, -1)) for leaf in fits.params.values()])
-    ends = [(model.layout.unconstrain(values, model.given.repeat(count, axis=0)), fits.converged)]
+    ends = [(model.layout.unconstrain(values, model.spec.repeat(count, axis=0)), fits.converged)]
     ends += [tuple(zip(*map(solve, starts[:for_peers]), strict=True)) for solve in peers(model, problem.data)]
 
     cost, is_maximum = jax.jit(lambda u: model.cost(u, problem.data)), maximum_test(model, problem.data)

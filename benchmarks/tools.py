@@ -76,16 +76,16 @@ class Unconstrained:
 
     def __init__(self, logpdf, params, joint=False):
         with np.errstate(all="ignore"):
-            starts = resolve_starts(params, None, None, Batch(1, None, lambda value: value, False, [0]))
-        self.layout, self.start, self.given = starts.layout, starts.point[0], starts.given
+            starts = resolve_starts(params, None, None, Batch())
+        self.layout, self.start, self.spec = starts.layout, starts.point[0], starts.spec
         self._logpdf, self._joint = logpdf, joint
 
     def cost(self, u, data):
-        params = trees.unflatten(self.layout.schema.template, self.layout.leaves(u, self.given[0]))
+        params = trees.unflatten(self.layout.schema.template, self.layout.leaves(u, self.spec[0]))
         return -(self._logpdf if self._joint else jax.vmap(self._logpdf, (None, 0)))(params, data).sum()
 
     def natural(self, points):
-        return self.layout.constrain(np.asarray(points), self.given)
+        return self.layout.constrain(np.asarray(points), self.spec)
 
     def optimistix_bfgs(self, start, data, tolerance=1e-6, max_steps=256):
         import optimistix

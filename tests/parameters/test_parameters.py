@@ -32,7 +32,7 @@ CORR = COV / np.sqrt(np.outer(COV.diagonal(), COV.diagonal()))
 )
 def test_transforms_round_trip_and_their_jacobians_agree_with_autodiff(declared, fixed, size):
     with np.errstate(all="ignore"):
-        layout, u, given = resolve_starts({"p": declared}, None, fixed, Batch(1, None, lambda v: v, False, [0]))[:3]
+        layout, u, given = resolve_starts({"p": declared}, None, fixed, Batch())[:3]
     assert layout.size == size
     assert_allclose(layout.constrain(u, given)[0], declared.value.ravel(), atol=1e-13)
     by_autodiff = jax.jit(jax.jacfwd(lambda v: layout.leaves(v, given[0])[0].ravel()))(u[0])
