@@ -47,9 +47,8 @@ def read_problem(
     if options.missing == "drop":
         kind.require("dropping")
     if not isinstance(data, Collection):
-        extras = Extras(
-            about["sampling_weights" if sampled else "weights"], about["shared"], about["constants"], sampled
-        )
+        weights = about["sampling_weights" if sampled else "weights"]
+        extras = Extras(weights, about["shared"], about["constants"], sampled)
         data = list(map(definition.table, data)) if many and isinstance(data, list) else definition.table(data)
         read = partial(read_many, by=about["by"]) if many else read_one
         data = read(data, extras=extras, arrangement=kind.arrangement)
@@ -109,20 +108,17 @@ def _prepare(
         starts = find_starts(cleaned, faults, options.start, False)
         if starts.layout.schema.leaves != schema.leaves:
             raise ValueError("The parameters' shapes depend on rows that are dropped. Drop those rows before fitting.")
-    faults = starts.faults | faults
+    schema, faults = starts.layout.schema, starts.faults | faults
     for part, (members, datasets) in zip(parts, raw, strict=True):
         if (usable := np.flatnonzero(~np.isin(members, list(faults)))).size:
             first = members[usable[:1]]
             params = schema.split(starts.layout.constrain(starts.point[first], starts.spec[first])[0])
             kind.check(part, datasets, schema, usable, params)
-            faults |= {
-                int(members[d]): why for d, why in index_faults(part.traced, part.datasets, usable, params).items()
-            }
+            own = index_faults(part.traced, part.datasets, usable, params)
+            faults |= {int(members[dataset]): fault for dataset, fault in own.items()}
     _raised_for_one(faults, many)
     penalties = penalties_in(options.penalty)
-    restrictions = Restrictions.of(
-        [penalties], options, starts.layout.schema, spreads_for(penalties, schema, cleaned[0][1])
-    )
+    restrictions = Restrictions.of([penalties], options, schema, spreads_for(penalties, schema, parts[0].datasets))
     if collection.sampled and restrictions.penalty:
         raise ValueError(
             "A penalty is weighed against the log-likelihood, which sampling_weights= leave without a scale."

@@ -35,7 +35,7 @@ class LatentClasses(IndependentRows):
     def __init__(self, logpdf: Function, states: Any, relabel: Function | None, *rest: Any) -> None:
         if not (isinstance(states, int | np.integer) and 0 < states <= limits.MOST_CLASSES):
             raise ValueError(f"states= must be a whole number from 1 to {limits.MOST_CLASSES:,}, not {states!r}.")
-        super().__init__(lambda params, row: jax.nn.logsumexp(self._by_class(params, row)), *rest)
+        super().__init__(self._marginal, *rest)
         self._complete, self.states, self._relabel = logpdf, int(states), relabel
         self.restarts = min(8 * (self.states - 1), 64) or 1
 
@@ -58,6 +58,9 @@ class LatentClasses(IndependentRows):
         graph = part.own.density.graph
         shares = map_at("classes", lambda *a: jax.nn.softmax(graph(*a)[0]), part.own, part.datasets, datasets, params)
         return np.split(shares, np.cumsum(part.datasets.lengths[datasets])[:-1])
+
+    def _marginal(self, params: Any, row: Any) -> jax.Array:
+        return jax.nn.logsumexp(self._by_class(params, row))
 
     def _by_class(self, params: Any, row: Any) -> jax.Array:
         def of(z: Any) -> jax.Array:

@@ -146,9 +146,8 @@ class Kind(Protocol):
 
     def approximation(self, method: str, part: Part, layout: Layout) -> tuple[Objective, tuple[Any, ...]]:
         """The objective that "bhhh", "scoring" or "em" steps on, and the arrays that it closes over."""
-        self.require(
-            "scores" if method == "bhhh" else "em" if method == "em" else "scoring", part, f'method="{method}"'
-        )
+        needed: Feature = "scores" if method == "bhhh" else "em" if method == "em" else "scoring"
+        self.require(needed, part, f'method="{method}"')
         datasets, traced = part.summed
         if method == "bhhh":
             return approximated("outer", layout, traced, datasets)

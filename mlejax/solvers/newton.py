@@ -22,8 +22,7 @@ DRIFT_FLOOR = 1e-7
 _CRAWL = 100
 """So many times the floor, step after step, is the pace of a run that follows a curved ridge."""
 _SMALL_GAIN = 1e-4
-"""Below this, a difference of two values is too coarse to judge a step by, and a negative curvature is of no
-account."""
+"""Below this, a difference of values is too coarse to judge a step by, and a negative curvature does not matter."""
 _IDLE_STEPS = 40
 """A run halts when its idle count reaches this. A slow step counts 1, and one that gains nothing `_STANDSTILL`."""
 _LARGEST_INFLATION = 1e9
@@ -43,8 +42,7 @@ _STANDSTILL, _STANDSTILL_WITHOUT_FLOOR = 10, 5
 _ACCEPTABLE, _POOR, _GOOD = 1e-3, 0.25, 0.75
 """The usual gain ratios of a trust region: to accept the step, to shrink the radius, and to grow it."""
 _SETTLED = 0.1
-"""Near a regular maximum a step changes each variance by less than this share, and leaves less of the gain than
-this."""
+"""Near a regular maximum, a step changes each variance by less than this share, and leaves less of its gain."""
 _LOOSEST_LOG, _LOOSEST_FREE = 1e4, 1e8
 """A larger variance, of a logarithm or relative to a free coordinate's size, is a plateau's and is not certified."""
 _LAST_LOG_STEP = 1e5
@@ -56,8 +54,7 @@ _LEAST_LOCAL_GAIN, _MOST_LOCAL_GAIN = 1e-9, 0.1
 _LOG_SKEW = 2.5
 """On the natural scale, a variance changes by about this multiple of the standard error of the logarithm."""
 _LEAST_NOISE, _SLIGHT, _AMPLE = 1e-12, 1e-3, 100
-"""No value is taken to be more exact than the first. The others are what counts as far below, and far above, its
-noise."""
+"""No value is taken to be more exact than the first. The others count as far below, and far above, its noise."""
 _EXTREME = 1e100
 """Scales and radii stay within this of 1, so that their squares are floats."""
 

@@ -1,5 +1,7 @@
 """Latent classes."""
 
+import pickle
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -81,3 +83,12 @@ class TestClasses:
         for z, shares in enumerate(fit.class_probabilities().T):
             assert_allclose(fit.params["means"][z], np.average(x, 0, shares), rtol=1e-6)
             assert_allclose(fit.params["covs"][z], np.cov(x.T, aweights=shares, bias=True), rtol=1e-4)
+
+
+def by_distance(share, z, x):
+    return jnp.log([share, 1 - share][z]) - (x - 20 * z) ** 2 / 2
+
+
+def test_a_model_of_plain_functions_can_be_pickled():
+    model = pickle.loads(pickle.dumps(ml.Model.latent(by_distance, ml.unit_interval(0.5), 2)))
+    assert model.loglik(0.25, [0.0, 20.0]) == pytest.approx(np.log(0.25 * 0.75))
