@@ -69,4 +69,4 @@ def measure(datasets):
 if __name__ == "__main__":
     columns = "Reads", "To the device", "Back", "x data and results", "Host microseconds for a fit"
     print_header("Spots of 5 x 5 under the accelerator's plan", "Datasets", *columns)
-    print_row(*in_fresh_process(measure, int(sys.argv[1]) if sys.argv[1:] else 100_000))
+    print_row(*in_fresh_process(measure, int(sys.argv[1]) if sys.argv[1:] else 30_000))
