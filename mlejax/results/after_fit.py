@@ -136,10 +136,10 @@ class Result(Fields):
             raise ValueError('A Wald test needs a covariance. Use with_cov("observed") first.')
         return reported_test("Wald", wald_test(self._record, Derived(self._state, g)._linearised), self._state)
 
-    def profile(self, name: Target, level: float = 0.95, points: int = 41, values: Any = None) -> Profile:
+    def profile(self, name: Target, level: float = 0.95, points: int | None = None, values: Any = None) -> Profile:
         """The profile likelihood of one element, or of a function of the parameters, with its interval.
 
-        The curve has so many `points`, reaching a little past the interval, unless `values` says where.
+        The curve is at `values`, or else at so many `points`, by default 41, that reach a little past the interval.
 
         Examples:
             >>> fit = ml.models.normal().fit([1.0, 2.0, 3.0, 6.0], fixed={"scale": 2.0})
@@ -147,7 +147,9 @@ class Result(Fields):
             >>> print((profile.loglik - profile.loglik[1]).round(2))
             [-2.   0.  -0.5]
         """
-        return profile_results.profile(self._state, name, level, points, values)
+        if points is not None and values is not None:
+            raise TypeError("profile takes points= or values=, but not both.")
+        return profile_results.profile(self._state, name, level, 41 if points is None else points, values)
 
     def contour(self, a: Target, b: Target, level: float = 0.95, points: int = 60) -> Contour:
         """The edge of the joint profile-likelihood confidence region of two elements or functions.

@@ -17,12 +17,18 @@ from mlejax.results.state import ResultState, differ_in_responses, quietly
 
 @quietly
 def lr_test(
-    restricted: Fit | Fits, full: Fit | Fits, bootstrap: int | None = None, seed: int = 0, *, nested: bool = False
+    restricted: Fit | Fits,
+    full: Fit | Fits,
+    bootstrap: int | None = None,
+    seed: int | None = None,
+    *,
+    nested: bool = False,
 ) -> HypothesisTest:
     """The likelihood-ratio test of a restricted model within a full one.
 
     If the null has one parameter on a bound or at infinity, the p-value is from the right mixture of chi-squares. If it
     is less regular still, the test is refused, unless `bootstrap` gives a number of datasets to simulate from it.
+    `seed` is for those datasets, and is 0 by default.
 
     It is also refused if no point of the full model is found that gives the restricted one, unless `nested` says so.
 
@@ -33,6 +39,10 @@ def lr_test(
         >>> print(f"{test.statistic:.2f} {test.df} {test.pvalue:.4f}")  # z is 2
         4.00 1 0.0455
     """
+    if seed is None:
+        seed = 0
+    elif bootstrap is None:
+        raise TypeError("lr_test uses seed= only with bootstrap=.")
     null, alternative = states = _states([restricted, full])
     fitted = [state.with_data("This test") if state.fitted or bootstrap is not None else None for state in states]
     records, other_responses = (null.record, alternative.record), differ_in_responses(null, alternative)

@@ -38,6 +38,8 @@ def test_the_signature_has_every_option_with_its_default_and_the_docstring_its_m
         (lambda: normal.fit(X).loglik_of(X, fixed={"mu": 0}), "loglik_of has no option fixed="),
         (lambda: normal.fit(X).loglik_of(X, by=[0, 0, 1, 1]), "by= is for a batch"),
         (lambda: normal.fit(X).attach(normal, X, executor=None), "attach has no option executor="),
+        (lambda: normal.fit(X).profile("mu", points=5, values=[1.0]), "points= or values="),
+        (lambda: ml.lr_test(normal.fit(X, fixed={"mu": 0}), normal.fit(X), seed=1), "only with bootstrap="),
         (lambda: ml.score_test(normal.fit(X), normal, method="bhhh"), "score_test has no option method="),
         (lambda: ml.score_test(normal.fit(X), normal, weights=X), "weights= describes data="),
         (lambda: ml.load("nowhere", weights=X), "needs the model"),
