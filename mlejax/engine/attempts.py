@@ -179,7 +179,7 @@ def _diagnose_the_best(
         if not waiting.any():
             break
         reached = np.full(contest.max() + 1, -np.inf)
-        np.maximum.at(reached, contest, np.where(findings.ending <= Ending.FLAT, findings.objective, -np.inf))
+        np.maximum.at(reached, contest, np.where(findings.reached, findings.objective, -np.inf))
         np.maximum.at(reached, contest, np.where(findings.ending == Ending.WALL, findings.objective + 1, -np.inf))
         waiting &= ~(value < np.maximum(conditions.to_beat, reached[contest] + SAME_LEVEL))
         order = np.flatnonzero(waiting)[np.lexsort((-value[waiting], contest[waiting]))]

@@ -180,7 +180,7 @@ def _choose(runs: Estimates, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     noise = highest(np.where(eligible & (runs.objective == top), runs.rounding, 0.0))
     tied = eligible & ((runs.objective == top) | same_level(top, runs.objective, np.maximum(noise, runs.rounding)))
     # Level runs vote on the verdict. A draw goes to the one that claims least, and then to one that kept its digits.
-    reached, ballot = runs.ending <= Ending.FLAT, group * len(Ending) + runs.ending
+    reached, ballot = runs.reached, group * len(Ending) + runs.ending
     votes = np.bincount(ballot, tied)[ballot]
     order = np.lexsort(
         (runs.rounding > ACCURATE, runs.ending != Ending.FINITE_SUPREMUM, -votes, ~reached, ~tied, group)

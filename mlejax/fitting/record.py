@@ -106,7 +106,7 @@ def optima_of(layout: Layout, spec: np.ndarray, result: Search, by_level: bool) 
     """Two runs found the same maximum if they are level and, unless `by_level`, within a tenth of a standard error."""
     if not len((runs := result.runs).ending):
         return Optima.none(layout.schema.elements)
-    reached = np.flatnonzero(runs.ending <= Ending.FLAT)
+    reached = np.flatnonzero(runs.reached)
     order = reached[np.lexsort((-runs.objective[reached], result.owner[reached]))]
     runs, owner = trees.take(runs, order), result.owner[order]
     values = _values(layout, spec[owner], runs)

@@ -79,6 +79,6 @@ def diagnose(runs: Runs, outcome: Outcome, starts: np.ndarray, max_steps: int) -
     extreme = runs.layout.logarithmic & (np.abs(findings.point) > SQUARE_OVERFLOWS)
     if (extreme := extreme & ~is_landed(findings.point, runs.layout.limits)).any():
         walled = (elements_moved_by(runs, findings.point, extreme) & ~findings.unknown).any(1)
-        findings.ending[walled := walled & (findings.ending <= Ending.FLAT)] = Ending.WALL
+        findings.ending[walled := walled & findings.reached] = Ending.WALL
         withdraw(findings, walled)
     return findings

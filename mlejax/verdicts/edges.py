@@ -91,12 +91,7 @@ def _by_smoothing(
         higher = runs.values(closer)
         point, value = np.where((higher >= value)[:, None], closer, point), np.fmax(higher, value)
 
-    solved = (
-        agrees
-        & (limit.ending <= Ending.FLAT)
-        & (outcome.stop != Stop.NOT_FINITE)
-        & (value > found.objective - PROMISED)
-    )
+    solved = agrees & limit.reached & (outcome.stop != Stop.NOT_FINITE) & (value > found.objective - PROMISED)
     # Where nothing is pinned, the smoothing has only made a maximum of its own.
     solved &= (on_edge | at_kink).any(1) | flat.any(1) & (limit.ending != Ending.FINITE_SUPREMUM) & ~(
         limit.verdicts == Verdict.UNIDENTIFIED

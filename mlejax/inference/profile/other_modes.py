@@ -10,7 +10,6 @@ from mlejax.engine import random_starts
 from mlejax.engine.attempts import SAME_LEVEL
 from mlejax.engine.runs import Engine
 from mlejax.inference.profile.refits import ProfileRuns
-from mlejax.status import Ending
 from mlejax.verdicts.evidence import LARGEST_SCALED
 
 _DRAWS = range(1, 5)
@@ -52,7 +51,7 @@ def higher_elsewhere(profiler: ProfileRuns, target: np.ndarray, points: np.ndarr
     free = some.refit(profiler.engine[runs[run[rivals]]], found.point, found.point)
     moved = np.abs(some.layout.constrain(free.point, some.spec) - some.values) ** 2 > free.cov.diagonal(0, 1, 2) / 4
     mirrored = (np.abs(free.objective - some.estimates.objective) < 10 * SAME_LEVEL) & (moved & ~free.unknown).any(1)
-    real = (found.ending <= Ending.FLAT) & (found.objective > own[run[rivals]] + _HIGHER) & ~mirrored
+    real = found.reached & (found.objective > own[run[rivals]] + _HIGHER) & ~mirrored
     order = np.flatnonzero(real)[np.argsort(found.objective[real])]
     result[runs[run[rivals[order]]]] = subset.layout.off_bounds(found.point, some.start, 10.0)[order]
     return result

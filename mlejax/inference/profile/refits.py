@@ -138,7 +138,7 @@ class ProfileRuns:
         gradient = (target - y) / width[:, None] ** 2
         penalty = (gradient * (target - y)).sum(1) / 2
         drop = subset.estimates.objective - found.objective - penalty
-        if (strained := (penalty > _LARGEST_PENALTY) & (found.ending <= Ending.FLAT)).any():
+        if (strained := (penalty > _LARGEST_PENALTY) & found.reached).any():
             drop[strained] = subset.estimates.objective[strained] - self.engine[strained].values(found.point[strained])
         resumed = np.where((found.ending == Ending.ABANDONED)[:, None], starts, subset.resumed(found))
         return OnProfile(y, drop, gradient, values, found.point, resumed, found.ending)
