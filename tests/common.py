@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.scipy import special, stats
+from numpy.testing import assert_allclose
 
 import mlejax as ml
 
@@ -42,6 +43,7 @@ def logit_sample(key, p, row):
 
 LOCATION_SCALE = {"mu": 0.0, "sigma": ml.positive(1.0)}
 normal = ml.Model(normal_logpdf, LOCATION_SCALE, normal_sample)
+by_name = ml.Model(lambda p, row: normal_logpdf(p, row["y"]), LOCATION_SCALE)
 lognormal = ml.Model(lognormal_logpdf, LOCATION_SCALE)
 unit_normal = ml.Model(lambda p, x: stats.norm.logpdf(x, p["mu"]), {"mu": 0.0})
 gamma = ml.Model(
@@ -56,6 +58,10 @@ linear = ml.Model(linear_logpdf, lambda data: {"beta": np.zeros(data["x"].shape[
 mixture = ml.Model(
     mixture_logpdf, {"weights": ml.simplex([0.5, 0.5]), "means": ml.ordered([0, 1]), "sds": ml.positive([1, 1])}
 )
+
+
+def exponential_with(log):
+    return ml.Model(lambda p, x: log(p["rate"]) - p["rate"] * x, {"rate": ml.positive(1.0)})
 
 
 def design(*columns):
@@ -85,6 +91,14 @@ def fit_with_status(status, model, data, **options):
     assert fit.status == ml.Status[status]
     assert fit.converged == (status == "BOUNDARY")
     return fit
+
+
+def agrees(fit, answer):
+    assert fit.status == ml.Status.CONVERGED
+    assert fit.loglik == pytest.approx(answer["loglik"], abs=1e-6)
+    for name, stderr in answer["std_errors"].items():
+        assert_allclose(fit.stderr[name], stderr, rtol=1e-4)
+        assert_allclose(fit.params[name], answer["estimates"][name], rtol=1e-4)
 
 
 @contextlib.contextmanager

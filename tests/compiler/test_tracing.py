@@ -17,15 +17,12 @@ from numpy.testing import assert_allclose
 
 import mlejax as ml
 from tests import common
+from tests.common import exponential_with
 
 X = np.random.default_rng(1).gamma(2, 1, 60)
 
 
 OFFSET = 0.0
-
-
-def exponential_with(log):
-    return ml.Model(lambda p, x: log(p["rate"]) - p["rate"] * x, {"rate": ml.positive(1.0)})
 
 
 def log_by_while(y):

@@ -14,10 +14,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mlejax as ml
 from tests import common
+from tests.common import by_name
 
 Y = np.array([3.0, 1.0, 4.0, 1.0, 5.0, 9.0, 2.0, 6.0])
 GAPPY = [3, None, 1, 4, 1, 5, 9, 2, 6]
-by_name = ml.Model(lambda p, row: common.normal_logpdf(p, row["y"]), common.LOCATION_SCALE)
 effects = ml.Model(lambda p, row: stats.norm.logpdf(row["y"], p["alpha"][row["group"]]), {"alpha": np.zeros(3)})
 
 

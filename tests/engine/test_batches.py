@@ -18,8 +18,7 @@ import mlejax as ml
 from mlejax.engine import plan
 from mlejax.fitting import solving
 from tests import common
-
-by_name = ml.Model(lambda p, row: common.normal_logpdf(p, row["y"]), common.LOCATION_SCALE)
+from tests.common import by_name
 
 
 def assert_are_normal_fits(fits, datasets):

@@ -14,16 +14,8 @@ from numpy.testing import assert_allclose
 
 import mlejax as ml
 from tests import common
-from tests.common import fit_with_status
+from tests.common import agrees, fit_with_status
 from tests.reference_fits import ANSWERS, reference
-
-
-def agrees(fit, answer):
-    assert fit.status == ml.Status.CONVERGED
-    assert fit.loglik == pytest.approx(answer["loglik"], abs=1e-6)
-    for name, stderr in answer["std_errors"].items():
-        assert_allclose(fit.stderr[name], stderr, rtol=1e-4)
-        assert_allclose(fit.params[name], answer["estimates"][name], rtol=1e-4)
 
 
 def joint_density(p, z, x):
