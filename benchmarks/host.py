@@ -43,12 +43,14 @@ def measure(datasets):
 
         return counted
 
-    with mock.patch.object(plan, "is_accelerator", lambda: True), ExitStack() as patches:
+    # With one thread, no host time is hidden behind the device's.
+    with mock.patch.multiple(plan, is_accelerator=lambda: True, _THREADS_PER_DEVICE=1), ExitStack() as patches:
         workload.fit_many()
         for owner, name, wrap in [
             (jax.stages.Compiled, "__call__", sending),
             (jax, "device_put", sending),
             (np, "asarray", reading),
+            (jax, "device_get", reading),
         ]:
             patches.enter_context(mock.patch.object(owner, name, wrap(getattr(owner, name))))
         began = time.perf_counter()

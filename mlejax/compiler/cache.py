@@ -36,6 +36,8 @@ class Cache:
 
 _executables = Cache(128)
 _UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
+_OPTIMISED: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+"""XLA otherwise leaves half of a CPU's vector registers unused, where they are this wide."""
 
 
 Program = Callable[..., Any]
@@ -49,10 +51,10 @@ def compiled(
     An `unoptimised` program compiles sooner and runs slower. `serial` gives the same result as `function`, and is used
     in its place if `compile_serial` takes it. The first `donated` arguments are overwritten.
     """
-    options = _UNOPTIMISED if unoptimised else {}
+    options = _UNOPTIMISED if unoptimised else _OPTIMISED
 
     def make() -> Program:
-        if program := serial and compile_serial(serial, args, options, donated):
+        if program := serial and not is_accelerator() and compile_serial(serial, args, options, donated):
             return program
         return jax.jit(lambda *arrays: function(*arrays), donate_argnums=range(donated)).lower(*args).compile(options)
 
@@ -81,9 +83,9 @@ def _signature(key: Hashable, args: Any, unoptimised: bool) -> Hashable:
 
 
 def usable_devices() -> tuple[Any, ...]:
-    """All that JAX sees, unless `jax.default_device` has chosen one."""
+    """All that JAX sees, unless `jax.default_device` has chosen one, or a platform."""
     chosen = jax.config.jax_default_device
-    return (chosen,) if chosen else tuple(jax.local_devices())
+    return tuple(jax.local_devices(backend=chosen)) if isinstance(chosen, str | None) else (chosen,)
 
 
 def current_device() -> Any:
@@ -91,4 +93,4 @@ def current_device() -> Any:
 
 
 def is_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
+    return bool(current_device().platform != "cpu")

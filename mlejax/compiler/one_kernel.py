@@ -71,7 +71,7 @@ def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def compile_serial(function: Callable[..., Any], args: Any, options: dict[str, Any], donated: int = 0) -> Any:
     """For one CPU thread. None if a marked part does anything that one kernel is not known to do well."""
-    if jax.default_backend() != "cpu" or jax.__version_info__ >= _FIRST_UNTESTED_JAX:
+    if jax.__version_info__ >= _FIRST_UNTESTED_JAX:
         return None
     try:
         program = jax.jit(lambda *arrays: function(*arrays), donate_argnums=range(donated))

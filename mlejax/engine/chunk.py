@@ -1,13 +1,11 @@
 """A group of runs that step together, with their data on the device."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from mlejax.base import trees
 from mlejax.compiler.cache import Program, compiled, current_device
@@ -15,14 +13,11 @@ from mlejax.compiler.one_kernel import as_one_kernel
 from mlejax.data.datasets import Datasets, places
 from mlejax.engine.plan import Plan
 from mlejax.engine.threads import Threads
+from mlejax.engine.tiles import prepare_by_tiles, sum_over_tiles
 from mlejax.objective.blocks import BlockIndex, block_counts, gather_blocks, index_blocks
 from mlejax.objective.likelihood import Block, Objective
-from mlejax.objective.summands import View, packed_length
+from mlejax.objective.summands import View
 from mlejax.objective.terms import AddedTerm, SumOfTerms
-from mlejax.objective.windows import blocks_at
-
-_KEPT_BYTES = 2**26
-"""Of raw blocks, kept so that confirming a kernel's result need not gather them again."""
 
 
 class Job(NamedTuple):
@@ -37,7 +32,7 @@ class Job(NamedTuple):
     plan: Plan
     threads: Threads
     recent: dict[Any, Any]
-    """The blocks of the latest chunk, under the key of its objective."""
+    """The blocks of the latest chunk, under the key of its objective and their capacity."""
     unconfirmed: dict[Any, Block]
     """Blocks that a kernel has read, kept for the plain path to confirm its results on."""
     approximate: tuple[Objective, tuple[Any, ...]] | None = None
@@ -57,13 +52,14 @@ class Chunk:
         self.view, self.settings = jax.device_put(trees.take(by_lane, self.padding))
         self.term_arrays = tuple(each.captured for each in added)
         # A diagnosis comes back to the same few datasets many times over.
-        members, index, segments = job.recent.get(job.objective.key, (np.array([-1]), None, {}))
+        key = job.objective.key, job.plan.capacity
+        members, index, segments = job.recent.get(key, (np.array([-1]), None, {}))
         known = members.take(np.searchsorted(members, dataset), mode="clip") == dataset
         if not (known.all() and (len(segments) == 1 or len(members) == 1)):
             members = dataset if (np.diff(dataset) > 0).all() else np.unique(dataset)
             index, segments = index_blocks(job.datasets, members, job.plan.rows), {}
             job.recent.clear()
-            job.recent[job.objective.key] = (members, index, segments)
+            job.recent[key] = (members, index, segments)
         self.index: BlockIndex = index
         self._segments: dict[int, Block] = segments
         counts, member = block_counts(job.datasets.lengths[members], job.plan.rows), np.searchsorted(members, dataset)
@@ -72,7 +68,7 @@ class Chunk:
         lane = np.repeat(np.arange(len(dataset)), self.block_count)
         place = places(self.block_count)
         block = self.first_block[lane] + place
-        by_block = np.argsort(block, kind="stable")
+        by_block = np.argsort(block // job.plan.capacity if job.plan.by_lane else block, kind="stable")
         segment, block = np.divmod(block[by_block], job.plan.capacity)
         starts = np.searchsorted(segment, np.arange(1, segment[-1] + 1))
         self._pairs = np.split(np.stack([lane[by_block], block, place[by_block]]), starts, axis=1)
@@ -90,7 +86,7 @@ class Chunk:
 
     def cropped[Record](self, record: Record) -> Record:
         """The lanes in use, on the host."""
-        return jax.tree.map(lambda array: np.asarray(array)[: self.count], record)
+        return jax.tree.map(lambda array: array[: self.count], jax.device_get(record))
 
     def sums(self, quantity: str, points: Any, wanted: np.ndarray, stride: int = 1) -> Any:
         """A method of the objective with its added terms, for each wanted lane, from every `stride`-th block."""
@@ -104,10 +100,8 @@ class Chunk:
             pairs, total = pairs[:2, wanted[pairs[0]] & (pairs[2] % stride == 0)], None
             for span in trees.spans(pairs.shape[1], job.plan.capacity):
                 job.threads.check()
-                work = np.full((2, job.plan.capacity), job.plan.width, np.int32)
-                work[:, : span.stop - span.start] = pairs[:, span]
                 with jax.default_device(device):
-                    args = (points, self.view, self._segment(number), job.captured, work)
+                    args = (points, self.view, self._segment(number), job.captured, self._work(pairs[:, span]))
                     if (quantity, device) not in self._programs:
                         self._programs[quantity, device] = self._summing(job.objective, quantity, args)
                     total = _add(total, self._programs[quantity, device](*args))
@@ -132,6 +126,16 @@ class Chunk:
         args = (points, self.view, self.settings, self.term_arrays, work)
         return self._summing(self.terms, quantity, args)(*args)
 
+    def at_once(self) -> tuple[Block, np.ndarray]:
+        """The only segment and all its work, for a chunk that has no more than one call takes."""
+        (pairs,) = self._pairs
+        return self._segment(0), self._work(pairs[:2])
+
+    def _work(self, pairs: np.ndarray) -> np.ndarray:
+        work = np.full((2, self.job.plan.capacity), self.width, np.int32)
+        work[:, : pairs.shape[1]] = pairs
+        return work
+
     @cached_property
     def all_blocks(self) -> Block:
         """Every block in one array, for a solver that evaluates the objective itself."""
@@ -152,23 +156,31 @@ class Chunk:
         job = self.job
         index = trees.take(self.index, span)
         key = index.dataset.tobytes(), int(index.place[0]), capacity, windows
-        blocks = job.unconfirmed.pop(key, None) or jax.device_put(
-            gather_blocks(job.datasets, job.reads, index, job.plan.rows, capacity, windows)
-        )
+        blocks = job.unconfirmed.pop(key, None) or self._sent(index, capacity, windows)
         if job.objective.kernel is None:
             return blocks
-        if (len(job.unconfirmed) + 1) * sum(array.nbytes for array in jax.tree.leaves(blocks)) < min(
-            _KEPT_BYTES, job.plan.resident
-        ):
+        if (len(job.unconfirmed) + 1) * sum(array.nbytes for array in jax.tree.leaves(blocks)) < job.plan.kept:
             job.unconfirmed[key] = blocks
         args = (blocks, job.captured, np.int64(len(index.dataset)))
         objective, kernel = job.objective, job.objective.kernel
-        program = self._compiled(("prepare", kernel), _prepare_by_tiles, objective.prepare, args, job.plan.fused)
+        program = self._compiled(("prepare", kernel), prepare_by_tiles, objective.prepare, args, job.plan.fused)
         return objective.prepared(blocks, program(*args))
 
+    def _sent(self, index: BlockIndex, capacity: int, windows: bool) -> Block:
+        """Narrow data go to an accelerator as they are, and are widened there."""
+        datasets, reads, plan = self.job.datasets, self.job.reads, self.job.plan
+        blocks = jax.device_put(gather_blocks(datasets, reads, index, plan.rows, capacity, windows, plan.accelerated))
+        if not plan.accelerated:
+            return blocks
+        types = (datasets.sources[i].column.dtype for i in reads)
+        return blocks._replace(
+            columns=tuple(array.astype(wide) for array, wide in zip(blocks.columns, types, strict=True))
+        )
+
     def _summing(self, summand: Objective | SumOfTerms, quantity: str, args: Any) -> Program:
-        by_tiles, fused = partial(_sum_over_tiles, quantity), self.job.plan.fused or summand is self.terms
-        return self._compiled((quantity, summand.key), by_tiles, getattr(summand, quantity), args, fused)
+        by_lane, fused = self.job.plan.by_lane, self.job.plan.fused or summand is self.terms
+        by_tiles = partial(sum_over_tiles, quantity, by_lane=by_lane)
+        return self._compiled((quantity, summand.key, by_lane), by_tiles, getattr(summand, quantity), args, fused)
 
     def _compiled(self, key: Hashable, by_tiles: Program, of_block: Program, args: Any, fused: bool) -> Program:
         """Tiles spread the cost of dispatching each operation. A single kernel has no such cost."""
@@ -187,45 +199,3 @@ def _add(total: Any, part: Any) -> Any:
     if total is None or part is None:
         return part if total is None else total
     return np.asarray(total) + np.asarray(part)
-
-
-def _prepare_by_tiles(prepare: Callable[..., Any], tile: int, blocks: Block, captured: Any, count: jax.Array) -> Any:
-    """Only the first `count` blocks hold data."""
-
-    def of_tile(number: Any) -> Any:
-        return jax.vmap(prepare, (0, None))(blocks_at(blocks, number * tile, tile), captured)
-
-    def store(number: jax.Array, results: Any) -> Any:
-        return jax.tree.map(
-            lambda all_, some: lax.dynamic_update_slice_in_dim(all_, some, number * tile, 0), results, of_tile(number)
-        )
-
-    empty = jax.tree.map(
-        lambda like: jnp.zeros((len(blocks.rows), *like.shape[1:]), like.dtype), jax.eval_shape(of_tile, count)
-    )
-    return lax.fori_loop(0, -(-count // tile), store, empty)
-
-
-def _sum_over_tiles(quantity: str, of_block: Callable[..., jax.Array], tile: int, *args: Any) -> jax.Array:
-    """`work` lists pairs of a lane and a block. It ends in pairs with a lane that is out of range."""
-    points, view, segment, captured, work = args
-    width, size = points.shape
-    count = (work[0] < width).sum()
-
-    def of_pair(lane: jax.Array, block: jax.Array) -> jax.Array:
-        return of_block(_entry(points, lane), _entry(view, lane), _entry(segment, block), captured)
-
-    def add_tile(number: jax.Array, sums: jax.Array) -> jax.Array:
-        if tile == 1:
-            lane, block = work[:, number]
-            return lax.dynamic_update_index_in_dim(sums, _entry(sums, lane) + of_pair(lane, block), lane, 0)
-        position = number * tile + jnp.arange(tile)
-        # A last tile that is not full repeats a real pair, since a loop in the density might never end on zeros.
-        lanes, blocks = work[:, jnp.minimum(position, count - 1)]
-        return sums.at[jnp.where(position < count, lanes, width)].add(jax.vmap(of_pair)(lanes, blocks), mode="drop")
-
-    return lax.fori_loop(0, -(-count // tile), add_tile, jnp.zeros((width, packed_length(quantity, size))))
-
-
-def _entry(record: Any, index: jax.Array) -> Any:
-    return jax.tree.map(lambda array: array[0], blocks_at(record, index, 1))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlejax.compiler import one_kernel
-from mlejax.compiler.cache import is_accelerator, usable_devices
+from mlejax.compiler.cache import current_device, is_accelerator, usable_devices
 from mlejax.compiler.differentiation import COLUMNS_AT_ONCE
 from mlejax.objective.likelihood import Objective
 from mlejax.solvers.information import LARGEST_SWEPT
@@ -31,7 +31,16 @@ _ACCELERATOR_FACTOR = 64
 _NARROW = 32
 """Lanes that a CPU steps together. A job with no more runs than this has few."""
 _RESIDENT_BYTES = 2**29
-"""Of gathered data that a chunk may keep."""
+_KEPT_BYTES = 2**26
+"""Of gathered data that a chunk may keep on a CPU, and of raw blocks that are kept to confirm a kernel's results."""
+_RESIDENT_SHARE = 8
+"""A device that reports its memory gives one part in so many to each of those."""
+_THREADS_PER_DEVICE = 2
+"""One gathers and sends a chunk while the other's is being solved."""
+_NARROWING, _NARROWEST = 16, 512
+"""An accelerator's chunks come in widths this many times apart, down to the second. Each is another compilation."""
+_PLAIN_ROWS, _PLAIN_TILE = 1024, 8
+"""The rows, and the fewest blocks, of a tile without the kernel. Those are mostly for a few runs, in a diagnosis."""
 _SMALL_JOB_ROWS = 2**14
 """Up to here compiling is most of the cost, so jobs take standard shapes and share their programs."""
 _BLOCK_OVERHEAD = 12
@@ -74,6 +83,27 @@ class Plan(NamedTuple):
     devices: tuple[Any, ...]
     resident: int
     """Data beyond so many bytes are gathered again at each evaluation, rather than kept."""
+    kept: int
+    plain_tile: int
+    """The tile for any other form of the objective."""
+    accelerated: bool
+    by_lane: bool
+    """Whether a lane's blocks must be summed before they are added to its total, for the order to be fixed."""
+    budget: int
+    """The blocks that one call may evaluate."""
+
+    @property
+    def looped(self) -> bool:
+        """Whether the loop over passes is on the device, for datasets that fit a segment. It is not for few runs."""
+        return self.accelerated and self.tile > 1
+
+    def narrowed(self, runs: int, blocks: int) -> "Plan":
+        """For a chunk whose runs have so many blocks in all. Padding would be sent to an accelerator and read back."""
+        width, capacity = self.width // _NARROWING, self.capacity // _NARROWING
+        if not self.looped or width < max(runs, _NARROWEST) or capacity < blocks:
+            return self
+        narrow, tile = min(self.narrow, width), min(self.tile, capacity)
+        return self._replace(width=width, capacity=capacity, narrow=narrow, tile=tile).narrowed(runs, blocks)
 
 
 def choose_objective(plain: Objective, lengths: np.ndarray, restarts: int, rewrite: bool) -> Objective:
@@ -89,7 +119,7 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
     density, size = objective.density, objective.layout.size
     factor = _ACCELERATOR_FACTOR if is_accelerator() else 1
     tangents = min(size, COLUMNS_AT_ONCE) + 1 if hessian else 2
-    footprint = density.cost.widest * tangents
+    plain_footprint = footprint = density.cost.widest * tangents
     work = density.cost.work * (size + 1 if hessian else 2)
     stored = max(1, sum(node.size for node in density.columns))
     if objective.kernel is not None:
@@ -106,7 +136,7 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
 
     total = int(lengths.sum())
     few_runs = len(lengths) * restarts <= _NARROW or (len(lengths) == 1 and restarts <= _FEW_RESTARTS and factor == 1)
-    small = total <= _SMALL_JOB_ROWS
+    small, modest = total <= _SMALL_JOB_ROWS, len(lengths) * restarts < _MODEST_JOB * factor
     if not any(density.per_row) and lengths.max() <= 1:
         rows = 1
     elif few_runs and small:
@@ -116,7 +146,7 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
             _SMALL_BLOCK if density.cost.work < _CHEAP_ROW else 2 * _power_of_two(int(lengths.max())),
         )
     else:
-        rows = _best_block(lengths, longest, fine=total > 8 * _SMALL_JOB_ROWS and not few_runs)
+        rows = _best_block(lengths, longest, fine=not (few_runs or (modest and total <= 8 * _SMALL_JOB_ROWS)))
 
     most = max(1, min(_SEGMENT_MEMORY * factor // (rows * stored), _WORK_PER_CALL * factor // (rows * work)))
     lanes = _power_of_two(
@@ -135,12 +165,14 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
             min(wanted * factor**2, _TILE_MEMORY * factor // (rows * footprint), most, _WIDEST_TILE * factor)
         )
         width = min(lanes, (_WIDEST if hessian else _NARROW) * factor, 8 * _power_of_two(max(most, 16)))
-        width = min(width, _MODEST * factor) if len(lengths) * restarts < _MODEST_JOB * factor else width
-        capacity = min(max(width, _SEGMENT_ROWS // rows), most)
+        width = min(width, _MODEST * factor) if modest else width
+        capacity = min(max(width, _SEGMENT_ROWS // (rows if any(density.per_row) else stored)), most)
         tile = min(tile, _power_of_two(capacity))
-    narrow = min(width, _NARROW) if hessian and factor == 1 else width
+    narrow = min(width, _NARROW if factor == 1 else _WIDEST_TILE * factor) if hessian else width
+    plain_tile = max(_PLAIN_TILE, min(_PLAIN_ROWS * factor**2, _TILE_MEMORY * factor // plain_footprint) // rows)
     devices = usable_devices()
-    workers = len(devices) if factor > 1 else max(_cores(), len(devices))
+    memory = (current_device().memory_stats() or {}).get("bytes_limit", 0) // _RESIDENT_SHARE
+    workers = _THREADS_PER_DEVICE * len(devices) if factor > 1 else max(_cores(), len(devices))
     fits_a_kernel = objective.kernel is not None or density.primitives <= one_kernel.PRIMITIVES
     has_small_arrays = rows * footprint < _WORTH_THREADS
     return Plan(
@@ -156,7 +188,12 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
         serial=fits_a_kernel and has_small_arrays and "dot_general" not in density.primitives,
         windows=few_runs and not small and factor == 1,
         devices=devices,
-        resident=_RESIDENT_BYTES,
+        resident=memory or _RESIDENT_BYTES,
+        kept=memory or min(_KEPT_BYTES * factor, _RESIDENT_BYTES),
+        plain_tile=min(tile, _power_of_two(plain_tile)),
+        accelerated=factor > 1,
+        by_lane=factor > 1 and tile > 1 and bool(lengths.max() > rows),
+        budget=max(1, _WORK_PER_CALL * factor // (rows * work)),
     )
 
 

@@ -10,6 +10,7 @@ from mlejax.base import trees
 from mlejax.compiler import smoothing
 from mlejax.compiler.differentiation import FORWARD, USUAL
 from mlejax.engine.chunk import Chunk, Job
+from mlejax.engine.device_loop import NewtonOnDevice
 from mlejax.engine.methods import Driver, Newton
 from mlejax.objective.approximations import Approximate
 from mlejax.objective.blocks import block_counts
@@ -49,6 +50,10 @@ class Engine:
     @property
     def lengths(self) -> np.ndarray:
         return self.job.datasets.lengths[self.dataset]
+
+    @property
+    def _blocks(self) -> np.ndarray:
+        return block_counts(self.lengths, self.job.plan.rows)
 
     @property
     def can_smooth(self) -> bool:
@@ -108,7 +113,7 @@ class Engine:
         return replace(engine, added=tuple(each._replace(term=each.term.with_guards()) for each in self.added))
 
     def _with(self, objective: Objective) -> "Engine":
-        plan = self.job.plan._replace(tile=min(self.job.plan.tile, 8))
+        plan = self.job.plan._replace(tile=self.job.plan.plain_tile)
         return replace(self, job=self.job._replace(objective=objective, plan=plan))
 
     def evaluate(self, points: np.ndarray, quantity: str = "second_order") -> Evaluation:
@@ -152,6 +157,8 @@ class Engine:
             exact=np.bool_(not isinstance(self.job.objective, Approximate)),
             limits=self.layout.limits[:, None] * is_own_basis,
         )
+        if self.job.plan.looped and self._blocks.max() <= self.job.plan.capacity:
+            return self.run(NewtonOnDevice(settings, points, bounded, max_steps=max_steps, **per_run))
         method = Newton(settings, points, warm_start, bounded, max_steps=max_steps, **per_run)
         outcome = self.run(method)
         return outcome._replace(steps=outcome.steps + method.warm_steps)
@@ -193,23 +200,30 @@ class Engine:
         def call(number: int) -> Any:
             part, own_workers = self[groups[number]], workers if len(groups) == 1 else 1
             with jax.default_device(devices[number % len(devices)]):
-                chunk = Chunk(self.job, part.dataset, part.view._replace(spec=part.spec), part.added, own_workers)
+                job = self.job._replace(plan=self.job.plan.narrowed(len(part.dataset), part._blocks.sum()))
+                chunk = Chunk(job, part.dataset, part.view._replace(spec=part.spec), part.added, own_workers)
                 return function(groups[number], chunk)
 
         return self.job.threads.map(call, range(len(groups)), workers)
 
     def _split(self, runs: np.ndarray) -> list[np.ndarray]:
         """Groups of runs that fit a chunk's width and, unless one dataset is larger, a few segments."""
-        plan, dataset = self.job.plan, self.dataset[runs]
-        blocks = block_counts(self.job.datasets.lengths[dataset], plan.rows)
-        stored = np.cumsum(blocks * (np.diff(dataset, prepend=-1) != 0))
+        plan, blocks = self.job.plan, self._blocks[runs]
+        if plan.looped:
+            # All the work of a pass is in one list, whose length is fixed so that the loop compiles once.
+            stored = np.cumsum(blocks)
+            most = stored - blocks + plan.capacity
+        else:
+            stored = np.cumsum(blocks * (np.diff(self.dataset[runs], prepend=-1) != 0))
+            most = stored + 4 * plan.capacity
         worth_sharing = blocks.sum() >= max(8 * plan.tile, 2 * plan.narrow) and plan.width > plan.narrow
+        worth_sharing &= not plan.accelerated
         worth_sharing |= len(plan.devices) > 1 and len(runs) > _NARROWEST_SHARE * plan.workers
         parts = -(-len(runs) // plan.width)
         width = -(-len(runs) // (-(-parts // plan.workers) * plan.workers if worth_sharing else parts))
         groups, begin = [], 0
         while begin < len(runs):
-            end = min(begin + width, int(np.searchsorted(stored, stored[begin] + 4 * plan.capacity, "right")))
+            end = int(np.clip(np.searchsorted(stored, most[begin], "right"), begin + 1, begin + width))
             groups.append(runs[begin:end])
             begin = end
         return groups

@@ -94,7 +94,7 @@ class Problem(NamedTuple):
         lengths = datasets.lengths if part.typical is None else part.typical
         objective = choose_objective(Objective.plain(density, layout), lengths, runs, strategy.rewrite)
         plan = make_plan(objective, lengths, runs, strategy.hessian)
-        plan = plan._replace(resident=0) if datasets.is_on_disk(reads) else plan
+        plan = plan._replace(resident=0, kept=0) if datasets.is_on_disk(reads) else plan
         spec = self.starts.spec if len(self.parts) == 1 else self.starts.spec[part.members]
         observations = np.nan_to_num(part.nobs, nan=1.0).astype(np.float64)
         job = Job(objective, datasets, reads, jax.device_put(captured), spec, observations, plan, threads, {}, {})

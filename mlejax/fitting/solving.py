@@ -74,6 +74,9 @@ def _fit_here(
 ) -> Iterator[tuple[np.ndarray, tuple[Estimates, Optima]]]:
     strategy = Strategy.of(options, problem.layout.size)
     engine = problem.engine(part, threads, strategy, options.restarts or 1)
+    if (plan := engine.job.plan).accelerated:
+        # A full chunk for each thread.
+        most = max(1, plan.workers * plan.width // (options.restarts or 1))
     for span in trees.spans(len(wanted), most):
         yield wanted[span], fit_slice(problem, part, engine[wanted[span]], strategy, options.cov is not None)
 

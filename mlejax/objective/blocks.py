@@ -28,11 +28,18 @@ def index_blocks(datasets: Datasets, members: np.ndarray, rows: int) -> BlockInd
 
 
 def gather_blocks(
-    datasets: Datasets, reads: Sequence[int], index: BlockIndex, rows: int, capacity: int, windows: bool = False
+    datasets: Datasets,
+    reads: Sequence[int],
+    index: BlockIndex,
+    rows: int,
+    capacity: int,
+    windows: bool = False,
+    narrow: bool = False,
 ) -> Block:
     """The blocks as one `Block` of arrays with a leading axis of `capacity`. Entries past the last are unused.
 
-    With `windows`, each column whose rows are arrays is a `Window`.
+    With `windows`, each column whose rows are arrays is a `Window`. With `narrow`, a column that the user holds in a
+    smaller type than the density sees keeps that type.
     """
     counts = np.clip(datasets.lengths[index.dataset] - index.place * rows, 0, rows)
     begins = datasets.offsets[index.dataset] + index.place * rows
@@ -69,8 +76,12 @@ def gather_blocks(
         fill(array, source)
         return window
 
+    def dtype_of(source: Source) -> Any:
+        own = source.column.values.dtype
+        return own.newbyteorder("=") if narrow and own.kind in "iuf" and own.itemsize < 8 else source.column.dtype
+
     return Block(
-        tuple(column(datasets.sources[i], datasets.sources[i].column.dtype) for i in reads),
+        tuple(column(datasets.sources[i], dtype_of(datasets.sources[i])) for i in reads),
         None if datasets.weights is None else column(datasets.weights, np.float64),
         padded(counts, np.int64),
         padded(index.place == 0, np.bool_),

@@ -2,6 +2,7 @@
 
 import operator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -131,10 +132,12 @@ Information = Dense
 
 
 def runs_first[Record](record: Record) -> Record:
-    """A solver's arrays on the host, with the runs on the first axis."""
+    """A solver's arrays, with the runs on the first axis."""
 
     def turned(each: Any) -> Any:
-        return Dense(turned(each.matrix)) if isinstance(each, Dense) else np.array(each.T, order="C")
+        if isinstance(each, Dense):
+            return Dense(turned(each.matrix))
+        return each.T if isinstance(each, jax.Array) else np.array(each.T, order="C")
 
     return jax.tree.map(turned, record, is_leaf=lambda each: isinstance(each, Dense))
 
@@ -148,7 +151,12 @@ def _invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The inverse of a symmetric matrix in each lane, and whether the matrix is positive definite."""
     size = len(matrix)
     if size > LARGEST_SWEPT:
-        inverses = lax.map(lambda a: cho_solve((jnp.linalg.cholesky(a), True), jnp.eye(size)), matrix.T).T
+
+        def inverse(one: jax.Array) -> jax.Array:
+            return cho_solve((jnp.linalg.cholesky(one), True), jnp.eye(size))
+
+        # A card's library takes the whole batch in one call. On a CPU, that would start threads within our own.
+        inverses = lax.platform_dependent(matrix.T, cpu=partial(lax.map, inverse), default=jax.vmap(inverse)).T
         return inverses, jnp.isfinite(Dense(inverses, True).diagonal()).all(0)
 
     def sweep(k: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:

@@ -108,7 +108,7 @@ _OUTCOME = ("covariance", "solved_for", "steps", "stop", "concave", "skew", "und
 
 
 def init(
-    point: np.ndarray,
+    point: Any,
     max_steps: Any,
     free: Any = True,
     relative: Any = False,
@@ -117,8 +117,8 @@ def init(
 ) -> NewtonState:
     size, lanes = point.shape
 
-    def each(value: Any, *shape: int) -> np.ndarray:
-        return np.full((*shape, lanes), value)
+    def each(value: Any, *shape: int) -> Any:
+        return point.__array_namespace__().full((*shape, lanes), value)
 
     return NewtonState(
         point=point,
