@@ -1,5 +1,6 @@
 """A group of runs that step together, with their data on the device."""
 
+from collections import deque
 from collections.abc import Hashable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -20,6 +21,14 @@ from mlejax.objective.summands import View
 from mlejax.objective.terms import AddedTerm, SumOfTerms
 
 
+class Gathered(NamedTuple):
+    """Some datasets in order, their blocks, and those segments of them that are on the device."""
+
+    members: np.ndarray
+    blocks: BlockIndex
+    segments: dict[int, Block]
+
+
 class Job(NamedTuple):
     """What all the chunks of one call share. `spec` and `observations` have an entry for each dataset."""
 
@@ -31,8 +40,8 @@ class Job(NamedTuple):
     observations: np.ndarray
     plan: Plan
     threads: Threads
-    recent: dict[Any, Any]
-    """The blocks of the latest chunk, under the key of its objective and their capacity."""
+    recent: deque[tuple[Hashable, Gathered]]
+    """The blocks of the latest chunks, each with the key of its objective and their capacity."""
     unconfirmed: dict[Any, Block]
     """Blocks that a kernel has read, kept for the plain path to confirm its results on."""
     approximate: tuple[Objective, tuple[Any, ...]] | None = None
@@ -51,28 +60,22 @@ class Chunk:
         by_lane = view, tuple(each.setting for each in added)
         self.view, self.settings = jax.device_put(trees.take(by_lane, self.padding))
         self.term_arrays = tuple(each.captured for each in added)
-        # A diagnosis comes back to the same few datasets many times over.
-        key = job.objective.key, job.plan.capacity
-        members, index, segments = job.recent.get(key, (np.array([-1]), None, {}))
-        known = members.take(np.searchsorted(members, dataset), mode="clip") == dataset
-        if not (known.all() and (len(segments) == 1 or len(members) == 1)):
-            members = dataset if (np.diff(dataset) > 0).all() else np.unique(dataset)
-            index, segments = index_blocks(job.datasets, members, job.plan.rows), {}
-            job.recent.clear()
-            job.recent[key] = (members, index, segments)
+        members, index, segments = _gathered_for(job, dataset)
         self.index: BlockIndex = index
         self._segments: dict[int, Block] = segments
         counts, member = block_counts(job.datasets.lengths[members], job.plan.rows), np.searchsorted(members, dataset)
         self.block_count, self.first_block = counts[member], (np.cumsum(counts) - counts)[member]
-
-        lane = np.repeat(np.arange(len(dataset)), self.block_count)
-        place = places(self.block_count)
-        block = self.first_block[lane] + place
-        by_block = np.argsort(block // job.plan.capacity if job.plan.by_lane else block, kind="stable")
-        segment, block = np.divmod(block[by_block], job.plan.capacity)
-        starts = np.searchsorted(segment, np.arange(1, segment[-1] + 1))
-        self._pairs = np.split(np.stack([lane[by_block], block, place[by_block]]), starts, axis=1)
         self._programs: dict[Hashable, Program] = {}
+
+    @cached_property
+    def _pairs(self) -> list[np.ndarray]:
+        """For each segment, its work: the lanes, the blocks, and each block's place in its dataset."""
+        plan, lane, place = self.job.plan, np.repeat(np.arange(self.count), self.block_count), places(self.block_count)
+        block = self.first_block[lane] + place
+        by_block = np.argsort(block // plan.capacity if plan.by_lane else block, kind="stable")
+        segment, block = np.divmod(block[by_block], plan.capacity)
+        starts = np.searchsorted(segment, np.arange(1, segment[-1] + 1))
+        return np.split(np.stack([lane[by_block], block, place[by_block]]), starts, axis=1)
 
     def padded(self, array: Any, fill: int = 0) -> Any:
         """An array with a row for each lane in use, at the chunk's width."""
@@ -101,7 +104,8 @@ class Chunk:
             for span in trees.spans(pairs.shape[1], job.plan.capacity):
                 job.threads.check()
                 with jax.default_device(device):
-                    args = (points, self.view, self._segment(number), job.captured, self._work(pairs[:, span]))
+                    work = self._work(pairs[:, span], job.plan.capacity)
+                    args = (points, self.view, self._segment(number), job.captured, work)
                     if (quantity, device) not in self._programs:
                         self._programs[quantity, device] = self._summing(job.objective, quantity, args)
                     total = _add(total, self._programs[quantity, device](*args))
@@ -121,19 +125,16 @@ class Chunk:
 
     def _added_terms(self, quantity: str, points: Any, lanes: np.ndarray) -> jax.Array:
         """They have a program of their own, so that a new one does not compile the density again."""
-        work = np.full((2, self.job.plan.width), self.job.plan.width, np.int32)
-        work[:, : len(lanes)] = lanes
-        args = (points, self.view, self.settings, self.term_arrays, work)
+        args = (points, self.view, self.settings, self.term_arrays, self._work(lanes, self.width))
         return self._summing(self.terms, quantity, args)(*args)
 
-    def at_once(self) -> tuple[Block, np.ndarray]:
-        """The only segment and all its work, for a chunk that has no more than one call takes."""
-        (pairs,) = self._pairs
-        return self._segment(0), self._work(pairs[:2])
+    def only_segment(self) -> Block:
+        assert len(self.index.dataset) <= self.job.plan.capacity
+        return self._segment(0)
 
-    def _work(self, pairs: np.ndarray) -> np.ndarray:
-        work = np.full((2, self.job.plan.capacity), self.width, np.int32)
-        work[:, : pairs.shape[1]] = pairs
+    def _work(self, pairs: Any, length: int) -> np.ndarray:
+        work = np.full((2, length), self.width, np.int32)
+        work[:, : pairs.shape[-1]] = pairs
         return work
 
     @cached_property
@@ -178,7 +179,7 @@ class Chunk:
         )
 
     def _summing(self, summand: Objective | SumOfTerms, quantity: str, args: Any) -> Program:
-        by_lane, fused = self.job.plan.by_lane, self.job.plan.fused or summand is self.terms
+        by_lane, fused = (False, True) if summand is self.terms else (self.job.plan.by_lane, self.job.plan.fused)
         by_tiles = partial(sum_over_tiles, quantity, by_lane=by_lane)
         return self._compiled((quantity, summand.key, by_lane), by_tiles, getattr(summand, quantity), args, fused)
 
@@ -193,6 +194,21 @@ class Chunk:
         else:
             serial = tiled if plan.serial else None
         return compiled((key, plan.tile, fused, plan.serial), tiled, *args, unoptimised=plan.unoptimised, serial=serial)
+
+
+def _gathered_for(job: Job, dataset: np.ndarray) -> Gathered:
+    """Further starts and a diagnosis come back to the same datasets many times over."""
+    key, capacity = (job.objective.key, job.plan.capacity), job.plan.capacity
+    for own, (members, blocks, segments) in reversed(job.recent.copy()):
+        is_small = len(blocks.dataset) <= capacity or len(members) == 1
+        if own == key and is_small and (members.take(np.searchsorted(members, dataset), mode="clip") == dataset).all():
+            return Gathered(members, blocks, segments)
+    members = dataset if (np.diff(dataset) > 0).all() else np.unique(dataset)
+    fresh = Gathered(members, index_blocks(job.datasets, members, job.plan.rows), {})
+    if len(fresh.blocks.dataset) > capacity:
+        job.recent.clear()
+    job.recent.append((key, fresh))
+    return fresh
 
 
 def _add(total: Any, part: Any) -> Any:

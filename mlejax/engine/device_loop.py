@@ -1,9 +1,10 @@
-"""Newton's method with the loop over passes on the device, for an accelerator.
+"""Newton's method as one loop on the device, in which a lane that finishes takes the next run.
 
 A pass is the same sums and the same step as in `methods.Newton`. The host sends the starts, and reads the outcomes.
 """
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,120 +12,149 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from mlejax.base import trees
 from mlejax.compiler.cache import compiled
+from mlejax.compiler.one_kernel import as_one_kernel
 from mlejax.engine import lanes
 from mlejax.engine.chunk import Chunk
-from mlejax.engine.lanes import Lanes
-from mlejax.engine.tiles import sum_over_tiles
+from mlejax.engine.tiles import Work, sum_over_tiles
 from mlejax.objective.likelihood import Objective
-from mlejax.objective.summands import View
+from mlejax.objective.summands import unpack
 from mlejax.objective.terms import SumOfTerms
-from mlejax.objective.total import CommonData
+from mlejax.objective.total import CommonData, RunData
 from mlejax.solvers import newton
 from mlejax.solvers.common import Outcome, Stop
-
-_MOST_PASSES = 256
-"""In one call, however little each has to do, so that Ctrl-C is heard."""
+from mlejax.solvers.information import runs_first
 
 
 class _Pass(NamedTuple):
-    """What a pass is compiled for. `tile` is in blocks and `narrow` in lanes."""
+    """What a pass is compiled for. The last three are as in the `Plan`."""
 
     objective: Objective
     terms: SumOfTerms
-    bounded: bool
+    can_bound: bool
     tile: int
-    narrow: int
     by_lane: bool
+    fused: bool
 
 
-class _Arrays(NamedTuple):
-    """What a pass reads. `work` is every pair of a lane and one of its blocks."""
+class _Task(NamedTuple):
+    """What a pass reads. The first `length` rows of `starts` and `runs` are in use."""
 
-    view: View
-    term_settings: Any
+    starts: Any
+    runs: RunData
     common: CommonData
-    work: Any
     settings: newton.Settings
+    length: Any
+    budget: Any
+    bounded: Any
+    as_evaluated: Any
+
+
+class _Progress(NamedTuple):
+    """`state` has a column for each lane, and `run` says whose it is. `outcomes` has a row for each run."""
+
+    state: Any
+    run: Any
+    issued: Any
+    outcomes: Any
 
 
 class NewtonOnDevice:
-    """Takes the arguments of `methods.Newton`, for runs whose blocks are all on the device at once."""
+    """For runs whose blocks are on the device all at once. See `methods.Newton` for `bounded`.
 
-    def __init__(self, settings: newton.Settings, points: np.ndarray, bounded: bool, **per_run: Any) -> None:
-        self._settings, self._points, self._bounded, self._per_run = settings, points, bounded, per_run
+    With `as_evaluated`, an outcome has the last evaluation, even if that is not finite. So one program does for both.
+    """
 
-    def begin(self, chunk: Chunk, runs: np.ndarray) -> Lanes:
-        own = {
-            name: chunk.padded(value[runs]) if np.ndim(value) else np.asarray(value)
-            for name, value in self._per_run.items()
-        }
-        args = chunk.padded(self._points[runs]), own, np.int64(len(runs))
-        return compiled("begin", _begin, *args)(*args)
+    def __init__(self, settings: newton.Settings, start: newton.Start, bounded: bool, as_evaluated: bool) -> None:
+        self._settings, self._start, self._bounded, self._as_evaluated = settings, start, bounded, as_evaluated
 
-    def advance(self, chunk: Chunk, state: Lanes, stragglers: int) -> Outcome:
-        """To the end. The last few runs take a single tile, which costs less than it would to move them."""
-        job, plan, (blocks, work) = chunk.job, chunk.job.plan, chunk.at_once()
-        common = CommonData(blocks, job.captured, chunk.term_arrays)
-        args = jax.device_put(
-            (_Arrays(chunk.view, chunk.settings, common, work, self._settings), np.int64(plan.budget))
-        )
-        shape = _Pass(job.objective, chunk.terms, self._bounded, plan.tile, plan.narrow, plan.by_lane)
+    def solve(self, chunk: Chunk, runs: np.ndarray) -> Outcome:
+        job, plan, size = chunk.job, chunk.job.plan, len(self._start.point)
+        start = self._start.of(runs)
+        # The lanes read the next starts as one slice, which may reach past the last run.
+        starts = np.zeros((plan.width + plan.narrow, lanes.length(_start_like(size))))
+        starts[: len(runs)] = lanes.columns(start).T
+        own = RunData(chunk.view, chunk.settings, chunk.padded(chunk.first_block), chunk.padded(chunk.block_count))
+        common = CommonData(chunk.only_segment(), job.captured, chunk.term_arrays)
+        switches = np.int64(len(runs)), np.int64(plan.budget), np.bool_(self._bounded), np.bool_(self._as_evaluated)
+        task = _Task(starts, own, common, self._settings, *switches)
+        idle = np.full((lanes.length(lanes.state_like(size)), plan.narrow), float(Stop.HALTED))
+        outcomes = jnp.zeros((plan.width, lanes.length(_outcome_like(size))))
+        progress = _Progress(idle, np.zeros(plan.narrow, int), np.int64(0), outcomes)
+
+        # An examination of the plain path will want the bounds, and is spared a second compilation.
+        can_bound = self._bounded or (job.objective.kernel is None and type(job.objective) is Objective)
+        shape = _Pass(job.objective, chunk.terms, can_bound, min(plan.tile, plan.narrow), plan.by_lane, plan.fused)
         key = "newton loop", job.objective.key, chunk.terms.key, *shape[2:]
-        program, running = compiled(key, partial(_passes, shape), state, *args, donated=1), True
-        while running:
+        function, serial = (partial(_passes, shape, is_serial) for is_serial in (False, True))
+        program, unfinished = compiled(key, function, progress, task, serial=serial, donated=1), True
+        while unfinished:
             job.threads.tick()
-            state, outcome, left = program(state, *args)
-            running = bool(jax.device_get(left))
-        return chunk.cropped(outcome)
-
-    def outcome(self, state: Outcome) -> Outcome:
-        return state
+            progress, unfinished = program(progress, task)
+        return runs_first(lanes.columns_as(_outcome_like(size), chunk.cropped(progress.outcomes).T))
 
 
-def _begin(points: jax.Array, per_run: dict[str, jax.Array], count: jax.Array) -> Lanes:
-    state = newton.init(points.T, **{name: value.T for name, value in per_run.items()})
-    return Lanes.of(state._replace(stop=jnp.where(jnp.arange(len(points)) < count, state.stop, int(Stop.HALTED))))
+@cache
+def _start_like(size: int) -> newton.Start:
+    return newton.Start(np.zeros((size, 0)), 0).of(np.arange(0))
 
 
-def _passes(shape: _Pass, state: Lanes, arrays: _Arrays, budget: jax.Array) -> tuple[Lanes, Outcome, jax.Array]:
-    """Until no run is left, or `budget` blocks have been evaluated. Also gives whether any run is left."""
-    width = len(state.stop)
-
-    def one_pass(carry: tuple[Lanes, Any, Any]) -> tuple[Lanes, Any, Any]:
-        state, passes, spent = carry
-        # Only the runs that are still going are packed into tiles, so no tile waits for a slow one.
-        running = state.stop == int(Stop.RUNNING)
-        wanted = running.at[arrays.work[0]].get(mode="fill", fill_value=False)
-        work = jnp.where(jnp.arange(len(wanted)) < wanted.sum(), arrays.work[:, _listed(wanted, 0)], width)
-        sums = partial(_sums, shape, arrays, state.trial, work, _listed(running, width))
-        bounds = sums("bounded_value") if shape.bounded else jnp.zeros((width, 2))
-        args = state.table, sums("second_order"), bounds, arrays.settings, _listed(running, -1)
-        return (
-            lanes.by_tiles(lanes.step, shape.narrow, *args),
-            passes + 1,
-            spent + jnp.maximum(wanted.sum(), shape.tile),
-        )
-
-    def any_running(state: Lanes) -> jax.Array:
-        return (state.stop == int(Stop.RUNNING)).any()
-
-    state, _, _ = lax.while_loop(
-        lambda carry: any_running(carry[0]) & (carry[1] < _MOST_PASSES) & (carry[2] < budget), one_pass, (state, 0, 0)
-    )
-    return state, newton.outcome(state.state), any_running(state)
+def _outcome_like(size: int) -> Outcome:
+    return newton.outcome_by_lane(lanes.state_like(size))
 
 
-def _sums(shape: _Pass, arrays: _Arrays, points: jax.Array, work: Any, running: jax.Array, quantity: str) -> jax.Array:
-    blocks, captured, term_arrays = arrays.common
-    args: Any = points, arrays.view, blocks, captured, work
-    total = sum_over_tiles(quantity, getattr(shape.objective, quantity), shape.tile, *args, by_lane=shape.by_lane)
+def _passes(shape: _Pass, serial: bool, progress: _Progress, task: _Task) -> tuple[_Progress, jax.Array]:
+    """Until no run is left, or the budget of blocks is spent. Also gives whether any run is left."""
+    size, count = len(task.settings.logarithmic), len(progress.run)
+    step = as_one_kernel(_step_and_refill) if serial else _step_and_refill
+
+    def one_pass(carry: tuple[_Progress, Any]) -> tuple[_Progress, Any]:
+        (state, run, issued, outcomes), spent = carry
+        own, running = trees.take(task.runs, run), state.stop == int(Stop.RUNNING)
+        sums = partial(_sums, shape, serial, task.common, own, state.trial.T)
+        errors = sums("bounded_value", running & task.bounded)[:, 1] if shape.can_bound else jnp.zeros(count)
+        waiting = lax.dynamic_slice_in_dim(task.starts, issued, count), task.length - issued
+        args = state, sums("second_order", running), errors, task.settings, task.as_evaluated, *waiting
+        state, rows, place = step(*args)
+        ended = running & ((place >= 0) | (state.stop != int(Stop.RUNNING)))
+        outcomes = outcomes.at[jnp.where(ended, run, len(outcomes))].set(rows, mode="drop")
+        later = _Progress(state, jnp.where(place >= 0, issued + place, run), issued + (place >= 0).sum(), outcomes)
+        return later, spent + jnp.maximum((own.block_count * running).sum(), count)
+
+    def is_unfinished(progress: _Progress) -> jax.Array:
+        return (progress.issued < task.length) | (progress.state.stop == int(Stop.RUNNING)).any()
+
+    first = progress._replace(state=lanes.columns_as(lanes.state_like(size), progress.state))
+    last, _ = lax.while_loop(lambda carry: is_unfinished(carry[0]) & (carry[1] < task.budget), one_pass, (first, 0))
+    return last._replace(state=lanes.columns(last.state)), is_unfinished(last)
+
+
+def _step_and_refill(state: newton.NewtonState, sums: jax.Array, errors: jax.Array, *rest: Any) -> Any:
+    """The next state, each lane's outcome as a row, and the place among the `starts` of any run that it took, or -1."""
+    settings, as_evaluated, starts, waiting = rest
+    size = len(state.point)
+    new = unpack(sums.T, size, lanes_last=True)
+    state = newton.step(state, new._replace(error=jnp.maximum(new.error, errors)), settings)
+    outcome = newton.outcome_by_lane(state._replace(at=jax.tree.map(partial(jnp.where, as_evaluated), new, state.at)))
+    is_idle = state.stop != int(Stop.RUNNING)
+    place = jnp.cumsum(is_idle) - 1
+    takes = is_idle & (place < waiting)
+    fresh = newton.init(lanes.columns_as(_start_like(size), starts[place].T))
+    state = jax.tree.map(partial(jnp.where, takes), fresh, state)
+    return state, lanes.columns(outcome).T, jnp.where(takes, place, -1)
+
+
+def _sums(
+    shape: _Pass, serial: bool, common: CommonData, own: RunData, points: jax.Array, quantity: str, wanted: jax.Array
+) -> jax.Array:
+    def over(of_block: Callable[..., Any], data: Any, captured: Any, work: Work, by_lane: bool) -> jax.Array:
+        of_block, tile = (as_one_kernel(of_block), 1) if serial and shape.fused else (of_block, shape.tile)
+        return sum_over_tiles(quantity, of_block, tile, points, own.view, data, captured, work, by_lane=by_lane)
+
+    blocks = Work.of_ranges(own.first_block, own.block_count * wanted)
+    total = over(getattr(shape.objective, quantity), common.blocks, common.captured, blocks, shape.by_lane)
     if shape.terms.terms:
-        args = points, arrays.view, arrays.term_settings, term_arrays, jnp.stack([running, running])
-        total += sum_over_tiles(quantity, getattr(shape.terms, quantity), shape.tile, *args)
+        each = Work.of_ranges(jnp.arange(len(wanted)), 1 * wanted)
+        total += over(getattr(shape.terms, quantity), own.settings, common.term_arrays, each, False)
     return total
-
-
-def _listed(marks: jax.Array, fill: int) -> jax.Array:
-    """The positions that are marked, and then `fill`."""
-    return jnp.flatnonzero(marks, size=len(marks), fill_value=fill).astype(jnp.int32)

@@ -23,15 +23,11 @@ class Lanes(NamedTuple):
 
     @classmethod
     def of(cls, state: newton.NewtonState) -> "Lanes":
-        return cls(_columns(state).T, state.trial.T, state.stop)
+        return cls(columns(state).T, state.trial.T, state.stop)
 
     @property
     def state(self) -> newton.NewtonState:
-        return _state(self.table.T, self.trial.shape[1])
-
-
-def row_length(size: int) -> int:
-    return int(_fields(size)[1][-1][0].stop)
+        return columns_as(state_like(self.trial.shape[1]), self.table.T)
 
 
 def step(table: jax.Array, sums: jax.Array, bounds: jax.Array, settings: newton.Settings) -> jax.Array:
@@ -39,7 +35,7 @@ def step(table: jax.Array, sums: jax.Array, bounds: jax.Array, settings: newton.
     size = len(settings.logarithmic)
     new = unpack(sums.T, size, lanes_last=True)
     new = new._replace(error=jnp.maximum(new.error, bounds[:, 1]))
-    return _columns(newton.step(_state(table.T, size), new, settings)).T
+    return columns(newton.step(columns_as(state_like(size), table.T), new, settings)).T
 
 
 def by_tiles(step: Callable[..., jax.Array], tile: int, *args: Any) -> Lanes:
@@ -56,24 +52,36 @@ def by_tiles(step: Callable[..., jax.Array], tile: int, *args: Any) -> Lanes:
         table = lax.fori_loop(0, -(-count // tile), step_a_tile, table)
     else:
         table = step(table, sums, bounds, settings)
-    state = _state(table.T, len(settings.logarithmic))
-    return Lanes(table, state.trial.T, state.stop)
-
-
-def _columns(state: newton.NewtonState) -> Any:
-    xp = state.point.__array_namespace__()
-    return xp.concatenate([field.reshape(-1, field.shape[-1]) for field in jax.tree.leaves(state)], dtype=float)
-
-
-def _state(columns: Any, size: int) -> newton.NewtonState:
-    structure, fields = _fields(size)
-    leaves = [columns[span].reshape(*shape, -1).astype(dtype, copy=False) for span, shape, dtype in fields]
-    return jax.tree.unflatten(structure, leaves)
+    # Only these columns are read, since to turn the whole table would cost more than a few lanes' steps.
+    like = state_like(len(settings.logarithmic))
+    places = columns_as(like, np.arange(length(like))[:, None])
+    trial = int(places.trial[0, 0])
+    return Lanes(table, table[:, trial : trial + len(places.trial)], table[:, int(places.stop[0])].astype(int))
 
 
 @cache
-def _fields(size: int) -> tuple[Any, list[tuple[slice, tuple[int, ...], np.dtype]]]:
-    """The state's structure, and each field's place in a row, its shape and its type."""
-    leaves, structure = jax.tree.flatten(newton.init(np.zeros((size, 0)), 0))
-    ends = np.cumsum([0, *(math.prod(leaf.shape[:-1]) for leaf in leaves)]).tolist()
-    return structure, [(slice(ends[i], ends[i + 1]), leaf.shape[:-1], leaf.dtype) for i, leaf in enumerate(leaves)]
+def state_like(size: int) -> newton.NewtonState:
+    """A state with no lanes, for its structure, shapes and types."""
+    return newton.init(newton.Start(np.zeros((size, 0)), 0))
+
+
+def length(like: Any) -> int:
+    """The numbers that a record has for each lane."""
+    return sum(math.prod(leaf.shape[:-1]) for leaf in jax.tree.leaves(like))
+
+
+def columns(record: Any) -> Any:
+    """A record with the lanes last, as one array with a column for each lane."""
+    leaves = jax.tree.leaves(record)
+    return (
+        leaves[0].__array_namespace__().concatenate([leaf.reshape(-1, leaf.shape[-1]) for leaf in leaves], dtype=float)
+    )
+
+
+def columns_as[Record](like: Record, array: Any) -> Record:
+    """The inverse of `columns`."""
+    (leaves, structure), begin, fields = jax.tree.flatten(like), 0, []
+    for leaf in leaves:
+        part = array[begin : (begin := begin + length(leaf))]
+        fields.append(part.reshape(*leaf.shape[:-1], -1).astype(leaf.dtype, copy=False))
+    return jax.tree.unflatten(structure, fields)

@@ -43,21 +43,17 @@ class Driver(Protocol):
 
 
 class Newton:
-    """`points` has a row for each run. So have the other arguments of `newton.init`, unless they are scalars.
+    """The loop over passes is on the host, for a few runs, and for rows that are streamed or shared among threads.
 
     With `bounded`, the rounding error of each trial point is bounded, and the solver keeps to where it is small.
     """
 
-    def __init__(
-        self, settings: newton.Settings, points: np.ndarray, warm_start: bool, bounded: bool, **per_run: Any
-    ) -> None:
-        self._settings, self._points = settings, points
-        self._warm_start, self._bounded, self._per_run = warm_start, bounded, per_run
-        self.warm_steps = np.zeros(len(points), int)
+    def __init__(self, settings: newton.Settings, start: newton.Start, warm_start: bool, bounded: bool) -> None:
+        self._settings, self._start, self._warm_start, self._bounded = settings, start, warm_start, bounded
+        self.warm_steps = np.zeros(start.point.shape[1], int)
 
     def begin(self, chunk: Chunk, runs: np.ndarray) -> Lanes:
-        own = {name: value[runs].T if np.ndim(value) else value for name, value in self._per_run.items()}
-        state = newton.init(self._points[runs].T, **own)
+        state = newton.init(self._start.of(runs))
         if self._warm_start:
             state, self.warm_steps[runs] = warm_start(chunk, state, partial(self._step_once, chunk), self._settings)
         return Lanes.of(state)
@@ -83,8 +79,8 @@ class Newton:
         return chunk.cropped(later).state
 
     def _stepper(self, chunk: Chunk) -> Callable[..., Lanes]:
-        plan, size = chunk.job.plan, self._points.shape[1]
-        lengths = lanes.row_length(size), packed_length("second_order", size), 2
+        plan, size = chunk.job.plan, len(self._start.point)
+        lengths = lanes.length(lanes.state_like(size)), packed_length("second_order", size), 2
         shapes = [jax.ShapeDtypeStruct((plan.width, length), np.float64) for length in lengths]
         args = *shapes, self._settings, jax.ShapeDtypeStruct((plan.width,), np.int32)
         function, serial = (partial(lanes.by_tiles, f, plan.narrow) for f in (lanes.step, as_one_kernel(lanes.step)))

@@ -23,6 +23,12 @@ _WORK_PER_CALL = 2**28
 _WORTH_REWRITING = 2**19
 _WORTH_OPTIMISING = 2**17
 """With less work than these in a pass, rewriting and XLA's optimiser each take longer than they save."""
+_WORTH_LOOPING = 256
+"""In runs. The loop compiles the solver's step again for each density, which fewer do not repay on a CPU."""
+_STEP_WORK = 16
+"""A lane's step, in array elements for each one of an inversion."""
+_MOST_RECENT = 8
+"""Chunks whose blocks are kept, if they are small."""
 _WORTH_THREADS = 2**16
 """An operation on fewer elements gains nothing from threads."""
 
@@ -91,16 +97,15 @@ class Plan(NamedTuple):
     """Whether a lane's blocks must be summed before they are added to its total, for the order to be fixed."""
     budget: int
     """The blocks that one call may evaluate."""
-
-    @property
-    def looped(self) -> bool:
-        """Whether the loop over passes is on the device, for datasets that fit a segment. It is not for few runs."""
-        return self.accelerated and self.tile > 1
+    looped: bool
+    """Whether the loop over passes is on the device, for datasets that fit a segment."""
+    recent: int
+    """The chunks whose blocks are kept."""
 
     def narrowed(self, runs: int, blocks: int) -> "Plan":
         """For a chunk whose runs have so many blocks in all. Padding would be sent to an accelerator and read back."""
         width, capacity = self.width // _NARROWING, self.capacity // _NARROWING
-        if not self.looped or width < max(runs, _NARROWEST) or capacity < blocks:
+        if not (self.looped and self.accelerated) or width < max(runs, _NARROWEST) or capacity < blocks:
             return self
         narrow, tile = min(self.narrow, width), min(self.tile, capacity)
         return self._replace(width=width, capacity=capacity, narrow=narrow, tile=tile).narrowed(runs, blocks)
@@ -168,10 +173,16 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
         width = min(width, _MODEST * factor) if modest else width
         capacity = min(max(width, _SEGMENT_ROWS // (rows if any(density.per_row) else stored)), most)
         tile = min(tile, _power_of_two(capacity))
-    narrow = min(width, _NARROW if factor == 1 else _WIDEST_TILE * factor) if hessian else width
+    unoptimised = total * restarts * density.cost.work < _WORTH_OPTIMISING
+    looped = not few_runs and (
+        factor > 1 or (hessian and len(lengths) * restarts >= _WORTH_LOOPING and not unoptimised)
+    )
+    on_a_cpu = min(max(tile, _NARROW), _LOOP_TILE) if looped else _NARROW
+    narrow = min(width, on_a_cpu if factor == 1 else _WIDEST_TILE * factor) if hessian else width
     plain_tile = max(_PLAIN_TILE, min(_PLAIN_ROWS * factor**2, _TILE_MEMORY * factor // plain_footprint) // rows)
     devices = usable_devices()
     memory = (current_device().memory_stats() or {}).get("bytes_limit", 0) // _RESIDENT_SHARE
+    kept = memory or min(_KEPT_BYTES * factor, _RESIDENT_BYTES)
     workers = _THREADS_PER_DEVICE * len(devices) if factor > 1 else max(_cores(), len(devices))
     fits_a_kernel = objective.kernel is not None or density.primitives <= one_kernel.PRIMITIVES
     has_small_arrays = rows * footprint < _WORTH_THREADS
@@ -183,17 +194,19 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
         narrow,
         workers,
         few_runs and small,
-        unoptimised=total * restarts * density.cost.work < _WORTH_OPTIMISING,
+        unoptimised=unoptimised,
         fused=fits_a_kernel and (density.cost.has_loop or (few_runs and has_small_arrays)),
         serial=fits_a_kernel and has_small_arrays and "dot_general" not in density.primitives,
         windows=few_runs and not small and factor == 1,
         devices=devices,
         resident=memory or _RESIDENT_BYTES,
-        kept=memory or min(_KEPT_BYTES * factor, _RESIDENT_BYTES),
+        kept=kept,
         plain_tile=min(tile, _power_of_two(plain_tile)),
         accelerated=factor > 1,
         by_lane=factor > 1 and tile > 1 and bool(lengths.max() > rows),
-        budget=max(1, _WORK_PER_CALL * factor // (rows * work)),
+        budget=max(1, _WORK_PER_CALL * factor // (rows * work + _STEP_WORK * (size + 2) ** 3)),
+        looped=looped,
+        recent=int(np.clip(kept // (8 * capacity * rows * stored), 1, _MOST_RECENT)) if looped else 1,
     )
 
 

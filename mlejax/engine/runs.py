@@ -118,22 +118,24 @@ class Engine:
 
     def evaluate(self, points: np.ndarray, quantity: str = "second_order") -> Evaluation:
         """The objective at a point for each run, with the runs on the first axis."""
-        return unpack(self._sums(points, quantity, slice(None)), points.shape[1])
+        if quantity == "second_order" and self._loops and points.shape[1]:
+            return self._on_device(self._settings(), newton.Start(points.T, 0), False, as_evaluated=True).at
+        return unpack(self._sums(points, quantity), points.shape[1])
 
     def values(self, points: np.ndarray) -> np.ndarray:
         """The log-likelihood alone, by a program that a fit has compiled anyway."""
         if self.view.smoothing is None:
             return self.bounded_values(points)[0]
-        return self._sums(points, "second_order", 0)
+        return self.evaluate(points).value.copy()
 
     def bounded_values(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log-likelihood on the plain path, without any smoothing, and a bound on its rounding error."""
-        value, error = self.plain()._sums(points, "bounded_value", slice(None)).T
+        value, error = self.plain()._sums(points, "bounded_value").T
         return value, error
 
-    def _sums(self, points: np.ndarray, quantity: str, wanted: Any) -> np.ndarray:
+    def _sums(self, points: np.ndarray, quantity: str) -> np.ndarray:
         def of_chunk(runs: np.ndarray, chunk: Chunk) -> np.ndarray:
-            return chunk.cropped(chunk.sums(quantity, points[runs], np.ones(len(runs), bool)))[:, wanted].copy()
+            return chunk.cropped(chunk.sums(quantity, points[runs], np.ones(len(runs), bool)))
 
         return np.concatenate(self._map_chunks(of_chunk, np.arange(len(points))))
 
@@ -147,9 +149,18 @@ class Engine:
         anchored: bool = False,
         **per_run: Any,
     ) -> Outcome:
-        """Newton's method from a point for each run. See `Newton` for `bounded`. `per_run` goes to `newton.init`."""
+        """Newton's method from a point for each run. See `Newton` for `bounded`, and `newton.Start` for `per_run`."""
+        settings = self._settings(anchored)
+        start = newton.Start(points.T, max_steps, **{name: np.transpose(value) for name, value in per_run.items()})
+        if self._loops:
+            return self._on_device(settings, start, bounded)
+        method = Newton(settings, start, warm_start, bounded)
+        outcome = self.run(method)
+        return outcome._replace(steps=outcome.steps + method.warm_steps)
+
+    def _settings(self, anchored: bool = False) -> newton.Settings:
         is_own_basis = self.view.basis is None
-        settings = newton.Settings(
+        return newton.Settings(
             tol=np.float64(self.tol),
             polish=np.bool_(self.job.plan.small),
             logarithmic=self.layout.logarithmic[:, None] & is_own_basis,
@@ -157,11 +168,22 @@ class Engine:
             exact=np.bool_(not isinstance(self.job.objective, Approximate)),
             limits=self.layout.limits[:, None] * is_own_basis,
         )
-        if self.job.plan.looped and self._blocks.max() <= self.job.plan.capacity:
-            return self.run(NewtonOnDevice(settings, points, bounded, max_steps=max_steps, **per_run))
-        method = Newton(settings, points, warm_start, bounded, max_steps=max_steps, **per_run)
-        outcome = self.run(method)
-        return outcome._replace(steps=outcome.steps + method.warm_steps)
+
+    @property
+    def _loops(self) -> bool:
+        return self.job.plan.looped and self._blocks.max() <= self.job.plan.capacity
+
+    def _on_device(
+        self, settings: newton.Settings, start: newton.Start, bounded: bool, as_evaluated: bool = False
+    ) -> Outcome:
+        method = NewtonOnDevice(settings, start, bounded, as_evaluated)
+
+        def of_chunk(runs: np.ndarray, chunk: Chunk) -> Outcome:
+            outcome = method.solve(chunk, runs)
+            self.job.threads.finish(0 if as_evaluated else len(runs))
+            return outcome
+
+        return trees.concatenate(self._map_chunks(of_chunk, np.arange(len(self.dataset))))
 
     def climb(self, points: np.ndarray, max_steps: Any, **per_run: Any) -> Outcome:
         """As `maximise`, for an examination, which needs the rounding errors and sees for itself what is loose."""
@@ -207,15 +229,10 @@ class Engine:
         return self.job.threads.map(call, range(len(groups)), workers)
 
     def _split(self, runs: np.ndarray) -> list[np.ndarray]:
-        """Groups of runs that fit a chunk's width and, unless one dataset is larger, a few segments."""
+        """Groups of runs that fit a chunk's width and its segments, unless one dataset is larger."""
         plan, blocks = self.job.plan, self._blocks[runs]
-        if plan.looped:
-            # All the work of a pass is in one list, whose length is fixed so that the loop compiles once.
-            stored = np.cumsum(blocks)
-            most = stored - blocks + plan.capacity
-        else:
-            stored = np.cumsum(blocks * (np.diff(self.dataset[runs], prepend=-1) != 0))
-            most = stored + 4 * plan.capacity
+        stored = np.cumsum(blocks * (np.diff(self.dataset[runs], prepend=-1) != 0))
+        most = stored + np.maximum((1 if plan.looped else 4) * plan.capacity - blocks, 0)
         worth_sharing = blocks.sum() >= max(8 * plan.tile, 2 * plan.narrow) and plan.width > plan.narrow
         worth_sharing &= not plan.accelerated
         worth_sharing |= len(plan.devices) > 1 and len(runs) > _NARROWEST_SHARE * plan.workers

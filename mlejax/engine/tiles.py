@@ -1,7 +1,7 @@
 """Loops on the device that take a block's function over many blocks, a tile at a time."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,33 @@ from jax import lax
 from mlejax.objective.likelihood import Block
 from mlejax.objective.summands import packed_length
 from mlejax.objective.windows import blocks_at
+
+_FEW_LANES = 256
+"""Up to here, comparing with them all is faster than bisection."""
+
+
+class Work(NamedTuple):
+    """`length` pairs of a lane and a block. `at` gives the lanes and the blocks at some positions in that list."""
+
+    length: jax.Array
+    at: Callable[[jax.Array], Any]
+
+    @classmethod
+    def of_list(cls, pairs: jax.Array, width: int) -> "Work":
+        """The list ends in pairs whose lane is `width`."""
+        return cls((pairs[0] < width).sum(), lambda position: pairs[:, position])
+
+    @classmethod
+    def of_ranges(cls, first: jax.Array, counts: jax.Array) -> "Work":
+        """Each lane in turn, with so many blocks from its `first` on."""
+        ends = jnp.cumsum(counts)
+
+        def at(position: jax.Array) -> tuple[jax.Array, jax.Array]:
+            method = "compare_all" if len(ends) <= _FEW_LANES else "scan_unrolled"
+            lane = jnp.searchsorted(ends, position, "right", method=method)
+            return lane, (first - ends + counts)[lane] + position
+
+        return cls(ends[-1], at)
 
 
 def prepare_by_tiles(prepare: Callable[..., Any], tile: int, blocks: Block, captured: Any, count: jax.Array) -> Any:
@@ -32,25 +59,25 @@ def prepare_by_tiles(prepare: Callable[..., Any], tile: int, blocks: Block, capt
 def sum_over_tiles(
     quantity: str, of_block: Callable[..., jax.Array], tile: int, *args: Any, by_lane: bool = False
 ) -> jax.Array:
-    """`work` lists pairs of a lane and a block. It ends in pairs with a lane that is out of range.
+    """Each lane's sum over its `work`, which is a `Work` or the list for one.
 
     A card adds to one place from many threads in no fixed order. With `by_lane`, each lane's pairs lie together in
     `work`, and are summed before they are added.
     """
     points, view, segment, captured, work = args
     width, size = points.shape
-    count = (work[0] < width).sum()
+    count, pairs_at = work if isinstance(work, Work) else Work.of_list(work, width)
 
     def of_pair(lane: jax.Array, block: jax.Array) -> jax.Array:
         return of_block(_entry(points, lane), _entry(view, lane), _entry(segment, block), captured)
 
     def add_tile(number: jax.Array, sums: jax.Array) -> jax.Array:
         if tile == 1:
-            lane, block = work[:, number]
+            lane, block = pairs_at(number)
             return lax.dynamic_update_index_in_dim(sums, _entry(sums, lane) + of_pair(lane, block), lane, 0)
         position = number * tile + jnp.arange(tile)
         # A last tile that is not full repeats a real pair, since a loop in the density might never end on zeros.
-        lanes, blocks = work[:, jnp.minimum(position, count - 1)]
+        lanes, blocks = pairs_at(jnp.minimum(position, count - 1))
         terms, lanes = jax.vmap(of_pair)(lanes, blocks), jnp.where(position < count, lanes, width)
         if by_lane:
             terms = _running_sums(terms, lanes)

@@ -1,5 +1,6 @@
 """A model together with its data, and the one place where an engine is built for them."""
 
+from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -97,7 +98,18 @@ class Problem(NamedTuple):
         plan = plan._replace(resident=0, kept=0) if datasets.is_on_disk(reads) else plan
         spec = self.starts.spec if len(self.parts) == 1 else self.starts.spec[part.members]
         observations = np.nan_to_num(part.nobs, nan=1.0).astype(np.float64)
-        job = Job(objective, datasets, reads, jax.device_put(captured), spec, observations, plan, threads, {}, {})
+        job = Job(
+            objective,
+            datasets,
+            reads,
+            jax.device_put(captured),
+            spec,
+            observations,
+            plan,
+            threads,
+            deque(maxlen=plan.recent),
+            {},
+        )
         if strategy.approximation is not None:
             objective, captured = self.kind.approximation(strategy.approximation, part, layout)
             job = job._replace(approximate=(objective, jax.device_put(captured)))

@@ -27,7 +27,9 @@ def argmax(
         def advance(state: newton.NewtonState) -> newton.NewtonState:
             return newton.step(state, evaluate(objective, state.trial, forward), settings)
 
-        fresh = newton.init(np.zeros(point.shape), max_steps, floor=0.0)._replace(point=point, trial=point)
+        fresh = newton.init(newton.Start(np.zeros(point.shape), max_steps, floor=0.0))._replace(
+            point=point, trial=point
+        )
         state = lax.while_loop(lambda state: (state.stop == Stop.RUNNING).any(), advance, fresh)
         return jnp.where(state.stop == Stop.CERTIFIED, state.point + state.covariance.times(state.at.score), np.nan)
 

@@ -75,6 +75,23 @@ class Settings(NamedTuple):
     limits: Any = 0
 
 
+class Start(NamedTuple):
+    """The runs are on the last axis. The other fields are as in `NewtonState`, or are one value for all the runs."""
+
+    point: Any
+    max_steps: Any
+    free: Any = True
+    relative: Any = False
+    floor: Any = DRIFT_FLOOR
+    max_error: Any = np.inf
+
+    def of(self, runs: np.ndarray) -> "Start":
+        """For some of the runs, with every field in full."""
+        size, count = self.point.shape
+        shapes = (size, count), count, (size, count), count, count, count
+        return Start._make(np.broadcast_to(field, shape)[..., runs] for field, shape in zip(self, shapes, strict=True))
+
+
 class NewtonState(NamedTuple):
     point: Any
     at: Evaluation
@@ -107,14 +124,8 @@ class NewtonState(NamedTuple):
 _OUTCOME = ("covariance", "solved_for", "steps", "stop", "concave", "skew", "undefined")
 
 
-def init(
-    point: Any,
-    max_steps: Any,
-    free: Any = True,
-    relative: Any = False,
-    floor: Any = DRIFT_FLOOR,
-    max_error: Any = np.inf,
-) -> NewtonState:
+def init(start: Start) -> NewtonState:
+    point, max_steps, free, relative, floor, max_error = start
     size, lanes = point.shape
 
     def each(value: Any, *shape: int) -> Any:
@@ -147,7 +158,11 @@ def init(
 
 
 def outcome(state: NewtonState) -> Outcome:
-    return runs_first(Outcome(state.point, state.at, *(getattr(state, name) for name in _OUTCOME)))
+    return runs_first(outcome_by_lane(state))
+
+
+def outcome_by_lane(state: NewtonState) -> Outcome:
+    return Outcome(state.point, state.at, *(getattr(state, name) for name in _OUTCOME))
 
 
 def step(state: NewtonState, new: Evaluation, settings: Settings) -> NewtonState:

@@ -82,7 +82,8 @@ class Kernel:
         values = self._values([self.rest, *(each.feature for each in self.components)], list(args.values()), known)
         predictors = dict.fromkeys(component.predictor for component in self.components)
         first, second = differentiate(self.rest, predictors, values, weights, order)
-        value, gradient, hessian = lift(self.components, values, first, second, weights * values[self.rest])
+        terms = weights * values[self.rest]
+        value, gradient, hessian = lift(self.components, values, first, second, terms, self._vectorise)
         if hessian is not None:
             transpose = jax.vmap(lambda row: pull_back(row)[0], out_axes=1)
             hessian = transpose(transpose(hessian))

@@ -11,6 +11,8 @@ from jax import lax
 from mlejax.compiler.rewrites.expressions import Builder, Expr
 
 _WORTH_HALVING = 48
+_LEAST_ROWS_APART, _MOST_SUMS_APART = 32, 16
+"""A pass for each sum repeats what they share, which outweighs the vectors with fewer rows or more sums."""
 
 
 class Component(NamedTuple):
@@ -65,6 +67,7 @@ def lift(
     first: Mapping[Expr, Any],
     second: Mapping[tuple[Expr, Expr], Any] | None,
     terms: jax.Array,
+    vectorise: bool,
 ) -> tuple[jax.Array, jax.Array, jax.Array | None]:
     """Sum the rows' terms and their derivatives in the predictors into a value, a gradient and a Hessian.
 
@@ -72,7 +75,7 @@ def lift(
     """
     scalars = [c for c in components if c.kind == "scalar"]
     rows = len(terms)
-    sums = _Sums(rows)
+    sums = _Sums(rows, vectorise)
     value = sums.of(terms)
 
     def slope(a: Component) -> Any:
@@ -136,10 +139,10 @@ def lift(
 
 
 class _Sums:
-    """Sums over the rows, taken in one pass. XLA would make a pass for each, and store each product first."""
+    """Sums over the rows. On a CPU, XLA takes several in one pass as scalar code, and vectorises one taken alone."""
 
-    def __init__(self, rows: int) -> None:
-        self._rows = rows
+    def __init__(self, rows: int, vectorise: bool) -> None:
+        self._rows, self._vectorise = rows, vectorise
         self._terms: list[jax.Array] = []
 
     def of(self, term: Any) -> int:
@@ -153,6 +156,8 @@ class _Sums:
         def add(a: Any, b: Any) -> Any:
             return jax.tree.map(jnp.add, a, b)
 
+        if self._vectorise and self._rows >= _LEAST_ROWS_APART and len(self._terms) <= _MOST_SUMS_APART:
+            return [*(term.sum() for term in self._terms), 0.0]
         return [*lax.reduce(self._terms, [0.0] * len(self._terms), add, (0,)), 0.0]
 
 
