@@ -124,9 +124,9 @@ class Engine:
 
     def values(self, points: np.ndarray) -> np.ndarray:
         """The log-likelihood alone, by a program that a fit has compiled anyway."""
-        if self.view.smoothing is None:
-            return self.bounded_values(points)[0]
-        return self.evaluate(points).value.copy()
+        if self.view.smoothing is not None:
+            return self.evaluate(points).value.copy()
+        return self.bounded_values(points)[0]
 
     def bounded_values(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log-likelihood on the plain path, without any smoothing, and a bound on its rounding error."""
@@ -233,7 +233,8 @@ class Engine:
         plan, blocks = self.job.plan, self._blocks[runs]
         stored = np.cumsum(blocks * (np.diff(self.dataset[runs], prepend=-1) != 0))
         most = stored + np.maximum((1 if plan.looped else 4) * plan.capacity - blocks, 0)
-        worth_sharing = blocks.sum() >= max(8 * plan.tile, 2 * plan.narrow) and plan.width > plan.narrow
+        least = max(0 if plan.looped else 8 * plan.tile, 2 * plan.narrow)
+        worth_sharing = blocks.sum() >= least and plan.width > plan.narrow
         worth_sharing &= not plan.accelerated
         worth_sharing |= len(plan.devices) > 1 and len(runs) > _NARROWEST_SHARE * plan.workers
         parts = -(-len(runs) // plan.width)
