@@ -38,7 +38,7 @@ class _Pass(NamedTuple):
     fused: bool
 
 
-class _Task(NamedTuple):
+class _Inputs(NamedTuple):
     """What a pass reads. The first `length` rows of `starts` and `runs` are in use."""
 
     starts: Any
@@ -66,7 +66,7 @@ class NewtonOnDevice:
     With `as_evaluated`, an outcome has the last evaluation, even if that is not finite. So one program does for both.
     """
 
-    def __init__(self, settings: newton.Settings, start: newton.Start, bounded: bool, as_evaluated: bool) -> None:
+    def __init__(self, settings: newton.Settings, start: newton.Setup, bounded: bool, as_evaluated: bool) -> None:
         self._settings, self._start, self._bounded, self._as_evaluated = settings, start, bounded, as_evaluated
 
     def solve(self, chunk: Chunk, runs: np.ndarray) -> Outcome:
@@ -78,7 +78,7 @@ class NewtonOnDevice:
         own = RunData(chunk.view, chunk.settings, chunk.padded(chunk.first_block), chunk.padded(chunk.block_count))
         common = CommonData(chunk.only_segment(), job.captured, chunk.term_arrays)
         switches = np.int64(len(runs)), np.int64(plan.budget), np.bool_(self._bounded), np.bool_(self._as_evaluated)
-        task = _Task(starts, own, common, self._settings, *switches)
+        inputs = _Inputs(starts, own, common, self._settings, *switches)
         idle = np.full((lanes.length(lanes.state_like(size)), plan.narrow), float(Stop.HALTED))
         outcomes = jnp.zeros((plan.width, lanes.length(_outcome_like(size))))
         progress = _Progress(idle, np.zeros(plan.narrow, int), np.int64(0), outcomes)
@@ -88,34 +88,34 @@ class NewtonOnDevice:
         shape = _Pass(job.objective, chunk.terms, can_bound, min(plan.tile, plan.narrow), plan.by_lane, plan.fused)
         key = "newton loop", job.objective.key, chunk.terms.key, *shape[2:]
         function, serial = (partial(_passes, shape, is_serial) for is_serial in (False, True))
-        program, unfinished = compiled(key, function, progress, task, serial=serial, donated=1), True
+        program, unfinished = compiled(key, function, progress, inputs, serial=serial, donated=1), True
         while unfinished:
             job.threads.tick()
-            progress, unfinished = program(progress, task)
+            progress, unfinished = program(progress, inputs)
         return runs_first(lanes.columns_as(_outcome_like(size), chunk.cropped(progress.outcomes).T))
 
 
 @cache
-def _start_like(size: int) -> newton.Start:
-    return newton.Start(np.zeros((size, 0)), 0).of(np.arange(0))
+def _start_like(size: int) -> newton.Setup:
+    return newton.Setup(np.zeros((size, 0)), 0).of(np.arange(0))
 
 
 def _outcome_like(size: int) -> Outcome:
     return newton.outcome_by_lane(lanes.state_like(size))
 
 
-def _passes(shape: _Pass, serial: bool, progress: _Progress, task: _Task) -> tuple[_Progress, jax.Array]:
+def _passes(shape: _Pass, serial: bool, progress: _Progress, inputs: _Inputs) -> tuple[_Progress, jax.Array]:
     """Until no run is left, or the budget of blocks is spent. Also gives whether any run is left."""
-    size, count = len(task.settings.logarithmic), len(progress.run)
+    size, count = len(inputs.settings.logarithmic), len(progress.run)
     step = as_one_kernel(_step_and_refill) if serial else _step_and_refill
 
     def one_pass(carry: tuple[_Progress, Any]) -> tuple[_Progress, Any]:
         (state, run, issued, outcomes), spent = carry
-        own, running = trees.take(task.runs, run), state.stop == int(Stop.RUNNING)
-        sums = partial(_sums, shape, serial, task.common, own, state.trial.T)
-        errors = sums("bounded_value", running & task.bounded)[:, 1] if shape.can_bound else jnp.zeros(count)
-        waiting = lax.dynamic_slice_in_dim(task.starts, issued, count), task.length - issued
-        args = state, sums("second_order", running), errors, task.settings, task.as_evaluated, *waiting
+        own, running = trees.take(inputs.runs, run), state.stop == int(Stop.RUNNING)
+        sums = partial(_sums, shape, serial, inputs.common, own, state.trial.T)
+        errors = sums("bounded_value", running & inputs.bounded)[:, 1] if shape.can_bound else jnp.zeros(count)
+        waiting = lax.dynamic_slice_in_dim(inputs.starts, issued, count), inputs.length - issued
+        args = state, sums("second_order", running), errors, inputs.settings, inputs.as_evaluated, *waiting
         state, rows, place = step(*args)
         ended = running & ((place >= 0) | (state.stop != int(Stop.RUNNING)))
         outcomes = outcomes.at[jnp.where(ended, run, len(outcomes))].set(rows, mode="drop")
@@ -123,10 +123,10 @@ def _passes(shape: _Pass, serial: bool, progress: _Progress, task: _Task) -> tup
         return later, spent + jnp.maximum((own.block_count * running).sum(), count)
 
     def is_unfinished(progress: _Progress) -> jax.Array:
-        return (progress.issued < task.length) | (progress.state.stop == int(Stop.RUNNING)).any()
+        return (progress.issued < inputs.length) | (progress.state.stop == int(Stop.RUNNING)).any()
 
     first = progress._replace(state=lanes.columns_as(lanes.state_like(size), progress.state))
-    last, _ = lax.while_loop(lambda carry: is_unfinished(carry[0]) & (carry[1] < task.budget), one_pass, (first, 0))
+    last, _ = lax.while_loop(lambda carry: is_unfinished(carry[0]) & (carry[1] < inputs.budget), one_pass, (first, 0))
     return last._replace(state=lanes.columns(last.state)), is_unfinished(last)
 
 

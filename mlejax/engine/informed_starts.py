@@ -36,8 +36,6 @@ def far_out(engine: Engine, marks: FirstRun, weak: Weakness, seed: int, turns: n
     A second maximum, or a higher limit, often lies beyond a dip in that coordinate's profile.
     """
     layout, count = engine.layout, len(marks.start)
-    if not turns.size:
-        return np.zeros((count, 0, layout.size))
     run, turn = np.repeat(np.arange(count), len(turns)), np.tile(turns, count)
     share = np.tile([np.random.default_rng([seed, each, 2]).uniform() for each in turns], count)[:, None]
     (start, end, *_), (order, adrift, log_scale) = trees.take((marks, weak), run)

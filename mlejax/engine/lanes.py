@@ -62,7 +62,7 @@ def by_tiles(step: Callable[..., jax.Array], tile: int, *args: Any) -> Lanes:
 @cache
 def state_like(size: int) -> newton.NewtonState:
     """A state with no lanes, for its structure, shapes and types."""
-    return newton.init(newton.Start(np.zeros((size, 0)), 0))
+    return newton.init(newton.Setup(np.zeros((size, 0)), 0))
 
 
 def length(like: Any) -> int:

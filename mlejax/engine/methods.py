@@ -48,7 +48,7 @@ class Newton:
     With `bounded`, the rounding error of each trial point is bounded, and the solver keeps to where it is small.
     """
 
-    def __init__(self, settings: newton.Settings, start: newton.Start, warm_start: bool, bounded: bool) -> None:
+    def __init__(self, settings: newton.Settings, start: newton.Setup, warm_start: bool, bounded: bool) -> None:
         self._settings, self._start, self._warm_start, self._bounded = settings, start, warm_start, bounded
         self.warm_steps = np.zeros(start.point.shape[1], int)
 

@@ -119,7 +119,7 @@ class Engine:
     def evaluate(self, points: np.ndarray, quantity: str = "second_order") -> Evaluation:
         """The objective at a point for each run, with the runs on the first axis."""
         if quantity == "second_order" and self._loops and points.shape[1]:
-            return self._on_device(self._settings(), newton.Start(points.T, 0), False, as_evaluated=True).at
+            return self._on_device(self._settings(), newton.Setup(points.T, 0), False, as_evaluated=True).at
         return unpack(self._sums(points, quantity), points.shape[1])
 
     def values(self, points: np.ndarray) -> np.ndarray:
@@ -149,9 +149,9 @@ class Engine:
         anchored: bool = False,
         **per_run: Any,
     ) -> Outcome:
-        """Newton's method from a point for each run. See `Newton` for `bounded`, and `newton.Start` for `per_run`."""
+        """Newton's method from a point for each run. See `Newton` for `bounded`, and `newton.Setup` for `per_run`."""
         settings = self._settings(anchored)
-        start = newton.Start(points.T, max_steps, **{name: np.transpose(value) for name, value in per_run.items()})
+        start = newton.Setup(points.T, max_steps, **{name: np.transpose(value) for name, value in per_run.items()})
         if self._loops:
             return self._on_device(settings, start, bounded)
         method = Newton(settings, start, warm_start, bounded)
@@ -171,10 +171,15 @@ class Engine:
 
     @property
     def _loops(self) -> bool:
-        return self.job.plan.looped and self._blocks.max() <= self.job.plan.capacity
+        """Each dataset must fit a segment, and no pass may take so long that Ctrl-C goes unheard."""
+        plan = self.job.plan
+        if not plan.looped:
+            return False
+        longest = np.sort(self._blocks)[-plan.narrow :]
+        return bool(longest[-1] <= plan.capacity and longest.sum() <= max(plan.budget, plan.narrow))
 
     def _on_device(
-        self, settings: newton.Settings, start: newton.Start, bounded: bool, as_evaluated: bool = False
+        self, settings: newton.Settings, start: newton.Setup, bounded: bool, as_evaluated: bool = False
     ) -> Outcome:
         method = NewtonOnDevice(settings, start, bounded, as_evaluated)
 

@@ -46,7 +46,7 @@ def warm_start(
         return state, np.zeros_like(blocks)
 
     def begin(point: Any, lanes: np.ndarray, steps: int) -> newton.NewtonState:
-        fresh = newton.init(newton.Start(np.asarray(point), steps, relative=state.relative))
+        fresh = newton.init(newton.Setup(np.asarray(point), steps, relative=state.relative))
         return fresh._replace(stop=np.where(lanes, int(Stop.RUNNING), int(Stop.HALTED)))
 
     def solve_on_subsample(point: Any, stride: int, lanes: np.ndarray) -> newton.NewtonState:

@@ -27,7 +27,7 @@ def argmax(
         def advance(state: newton.NewtonState) -> newton.NewtonState:
             return newton.step(state, evaluate(objective, state.trial, forward), settings)
 
-        fresh = newton.init(newton.Start(np.zeros(point.shape), max_steps, floor=0.0))._replace(
+        fresh = newton.init(newton.Setup(np.zeros(point.shape), max_steps, floor=0.0))._replace(
             point=point, trial=point
         )
         state = lax.while_loop(lambda state: (state.stop == Stop.RUNNING).any(), advance, fresh)

@@ -75,7 +75,7 @@ class Settings(NamedTuple):
     limits: Any = 0
 
 
-class Start(NamedTuple):
+class Setup(NamedTuple):
     """The runs are on the last axis. The other fields are as in `NewtonState`, or are one value for all the runs."""
 
     point: Any
@@ -85,11 +85,11 @@ class Start(NamedTuple):
     floor: Any = DRIFT_FLOOR
     max_error: Any = np.inf
 
-    def of(self, runs: np.ndarray) -> "Start":
+    def of(self, runs: np.ndarray) -> "Setup":
         """For some of the runs, with every field in full."""
         size, count = self.point.shape
         shapes = (size, count), count, (size, count), count, count, count
-        return Start._make(np.broadcast_to(field, shape)[..., runs] for field, shape in zip(self, shapes, strict=True))
+        return Setup._make(np.broadcast_to(field, shape)[..., runs] for field, shape in zip(self, shapes, strict=True))
 
 
 class NewtonState(NamedTuple):
@@ -124,7 +124,7 @@ class NewtonState(NamedTuple):
 _OUTCOME = ("covariance", "solved_for", "steps", "stop", "concave", "skew", "undefined")
 
 
-def init(start: Start) -> NewtonState:
+def init(start: Setup) -> NewtonState:
     point, max_steps, free, relative, floor, max_error = start
     size, lanes = point.shape
 

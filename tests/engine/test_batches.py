@@ -287,3 +287,13 @@ class TestRunner:
             lambda p, x: stats.multivariate_normal.logpdf(x, jnp.zeros(3), p), ml.positive_definite(np.eye(3))
         )
         assert_allclose(model.fit_many(xs).params, xs.mT @ xs / 40, atol=1e-4)
+
+
+def test_further_starts_stop_early_only_on_a_concave_path():
+    """Both maxima are on the bound. In u = log(centre), the first is concave, and the second is -log(u) far out."""
+    x = np.array([-5.0, -6.0, -7.0])
+    for logpdf, starts in [(stats.norm.logpdf, 3), (lambda x, centre: -jnp.log1p(jnp.log1p((x - centre) ** 2)), 6)]:
+        model = ml.Model(lambda centre, x, logpdf=logpdf: logpdf(x, centre), ml.positive(100.0))
+        fit = common.fit_with_status("BOUNDARY", model, x)
+        assert fit.params == 0
+        assert f"best of {starts} starts" in fit.message

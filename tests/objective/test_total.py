@@ -40,7 +40,7 @@ def test_ridge_means_of_datasets_of_any_lengths_in_one_compiled_loop(rng):
             return newton.step(state, at._replace(information=Dense(at.information.full(), True)), settings)
 
         return lax.while_loop(
-            lambda state: (state.stop == Stop.RUNNING).any(), step, newton.init(newton.Start(np.zeros((1, 3)), 50))
+            lambda state: (state.stop == Stop.RUNNING).any(), step, newton.init(newton.Setup(np.zeros((1, 3)), 50))
         )
 
     outcome, precision = newton.outcome(solve(runs, common)), datasets.lengths + 2 * ridge[:, 0]

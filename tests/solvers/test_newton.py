@@ -20,7 +20,7 @@ def maximise(function, starts, max_steps=200, bounded=False, **more):
     settings = newton.Settings(np.float64(1e-10), np.True_, marks, np.False_, np.True_, 1 * marks)
     by_lane = jax.vmap(function, 1)
     evaluate = jax.jit(lambda point: implicit.evaluate(lambda u: (by_lane(u), jnp.abs(by_lane(u)) + 1), point))
-    state = newton.init(newton.Start(np.broadcast_to(np.array(starts, float), (3, 2)).T, max_steps, **more))
+    state = newton.init(newton.Setup(np.broadcast_to(np.array(starts, float), (3, 2)).T, max_steps, **more))
     while (state.stop == Stop.RUNNING).any():
         state = step(state, evaluate(state.trial), settings)
     return newton.outcome(state)

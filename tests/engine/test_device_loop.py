@@ -1,4 +1,4 @@
-"""The plan for an accelerator, scaled down so that a CPU runs it quickly."""
+"""The loop on the device, mostly under the plan for an accelerator, scaled down so that a CPU runs it quickly."""
 
 from types import SimpleNamespace
 
@@ -33,11 +33,18 @@ def assert_closed_form(fits, datasets):
 
 
 def test_unequal_lengths_in_several_chunks_and_calls(rng, accelerator, monkeypatch):
-    monkeypatch.setattr(device_loop, "_MOST_PASSES", 3)
+    task = device_loop._Inputs
+    monkeypatch.setattr(device_loop, "_Inputs", lambda *fields: task(*fields)._replace(budget=np.int64(100)))
     datasets = [rng.normal(3, 2, n) for n in [*rng.integers(10, 60, 700), 3000]]
     fits = common.normal.fit_many(datasets)
     assert_closed_form(fits, datasets)
     assert fits.steps.max() > 3
+
+
+def test_a_large_batch_loops_on_a_cpu_too(rng, monkeypatch):
+    monkeypatch.setattr(methods.Newton, "advance", None)
+    datasets = [rng.normal(3, 2, n) for n in rng.integers(30, 300, 2500)]
+    assert_closed_form(common.normal.fit_many(datasets), datasets)
 
 
 def test_a_penalty(rng, accelerator):
