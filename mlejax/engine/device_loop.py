@@ -89,7 +89,7 @@ class NewtonOnDevice:
         key = "newton loop", job.objective.key, chunk.terms.key, *shape[2:]
         function, serial = (partial(_passes, shape, is_serial) for is_serial in (False, True))
         program, unfinished = compiled(key, function, progress, inputs, serial=serial, donated=1), True
-        while unfinished:
+        while jax.device_get(unfinished):
             job.threads.tick()
             progress, unfinished = program(progress, inputs)
         return runs_first(lanes.columns_as(_outcome_like(size), chunk.cropped(progress.outcomes).T))
