@@ -22,9 +22,6 @@ from mlejax.verdicts.rules import LONG_SUM
 
 _RETRY_WAVES = [range(1, 6), range(6, 18), range(18, 48)]
 """The numbers of the further starts. A dataset gets the next wave only if its runs do not yet agree."""
-_IF_CONCAVE, _IF_REGULAR = [2, 3], [2, 3, 4]
-"""Of the first wave, those that are tried first where the first run met no negative curvature, or else found a regular
-maximum. The rest follow unless every run agrees. On the audit's models these find next to all that the wave does."""
 _FAR_FROM_QUADRATIC = 2.5
 """The solver's `skew` beyond which a regular maximum is often not the only one."""
 _FEW_ROWS = 12.5
@@ -56,7 +53,7 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy, suggest: Sugg
     starts = best.origin.copy()
     asked, doubtful = strategy.restarts, _may_be_lost(engine, best, strategy)
     if asked is None:
-        wanted, waves = doubtful, [_RETRY_WAVES[0], *_RETRY_WAVES]
+        wanted, waves = doubtful, _RETRY_WAVES
     else:
         wanted, waves = (best.ending != Ending.INVALID) & (asked > 1) & (starts.size > 0), [range(1, asked)]
         # Guesses of the classes can all lead one way, so random starts follow where they find no maximum.
@@ -72,31 +69,21 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy, suggest: Sugg
     regular = (best.ending == Ending.MAXIMUM) & (asked is None)
     # Around a spike, every path leads back to it.
     worth_informing = doubtful & ~np.isin(best.ending, [Ending.SPIKE, Ending.UNBOUNDED])
-    is_informed = strategy.is_exact and engine.lagrangian is None
-    first_wave = np.array(waves[0])
-    # The first draw lies close to the first run's end, and would only find a regular maximum again.
-    untried = (first_wave > 1) | ~regular[:, None]
-    early = _tried_first(best, first_wave) if asked is None and is_informed else np.ones_like(untried)
-    for turn, numbers in enumerate(waves):
-        kept = np.ones((len(pending), len(numbers)), bool)
-        if numbers is waves[0]:
-            kept = (untried if turn else untried & early)[pending]
-            untried[pending] &= ~kept
-        going, kept = pending[kept.any(1)], kept[kept.any(1)]
-        if not going.size:
-            continue
-        own, own_weak = trees.take((marks, weak), np.searchsorted(troubled, going))
+    for numbers in waves:
+        own, own_weak = trees.take((marks, weak), np.searchsorted(troubled, pending))
         points = random_starts.restarts(engine.layout, own, strategy.seed, numbers)
         guessed = suggest is not None and numbers is waves[0]
         if suggest is not None and guessed:
-            suggested = suggest(starts, going, numbers)
+            suggested = suggest(starts, pending, numbers)
             points = np.where(np.isfinite(suggested), suggested, points)
-        if is_informed and not guessed and (some := worth_informing[going]).any():
-            known = trees.take((points, kept, own, own_weak), some)
-            points[some] = _informed(engine[going[some]], *known, strategy.seed, numbers)
-        rescaled = (np.array(numbers) == 1) & failed[going, None]
-        points = np.where(rescaled[:, :, None], starts[going, None], points)[kept]
-        more = going[np.nonzero(kept)[0]]
+        if strategy.is_exact and engine.lagrangian is None and not guessed and (some := worth_informing[pending]).any():
+            known = trees.take((points, own, own_weak), some)
+            points[some] = _informed(engine[pending[some]], *known, strategy.seed, numbers)
+        rescaled = (np.array(numbers) == 1) & failed[pending, None]
+        # The first draw lies close to the first run's end, and would only find a regular maximum again.
+        kept = (np.array(numbers) > 1) | ~regular[pending, None]
+        points = np.where(rescaled[:, :, None], starts[pending, None], points)[kept]
+        more = pending[np.nonzero(kept)[0]]
         relative = (rescaled | (np.array(numbers) % 6 == 0) & (asked is None))[kept]
         # A troubled run matters only if it beats a known supremum or, where `optima` was asked for, comes within 1.
         ending, value = best.ending[more], best.objective[more]
@@ -108,17 +95,10 @@ def search(engine: Engine, starts: np.ndarray, strategy: Strategy, suggest: Sugg
         owner = np.concatenate([owner, more])
         chosen, passed_over[troubled] = _choose(runs, owner)
         trees.put(best, troubled, trees.take(runs, chosen))
-        settled = _is_settled(best, runs, owner, untried.any(1)) if asked is None else best.ending <= Ending.BOUNDARY
+        settled = _is_settled(best, runs, owner) if asked is None else best.ending <= Ending.BOUNDARY
         if not (pending := pending[~settled[pending]]).size:
             break
     return _counted(best, runs, owner, passed_over)
-
-
-def _tried_first(first: Estimates, numbers: np.ndarray) -> np.ndarray:
-    """For each dataset, which starts of the first wave its first run calls for."""
-    concave = first.concave & (first.ending <= Ending.FINITE_SUPREMUM)
-    cases = [concave[:, None], (first.ending == Ending.MAXIMUM)[:, None]]
-    return np.select(cases, [np.isin(numbers, _IF_CONCAVE), np.isin(numbers, _IF_REGULAR)], True)
 
 
 def _counted(best: Estimates, runs: Estimates, owner: np.ndarray, passed_over: np.ndarray) -> Search:
@@ -166,24 +146,15 @@ def _first_run(
 
 
 def _informed(
-    engine: Engine,
-    points: np.ndarray,
-    wanted: np.ndarray,
-    marks: random_starts.FirstRun,
-    weak: Any,
-    seed: int,
-    numbers: range,
+    engine: Engine, points: np.ndarray, marks: random_starts.FirstRun, weak: Any, seed: int, numbers: range
 ) -> np.ndarray:
     """Of every six starts, two are from far out on a profile and one is from the data."""
     rounds, places = np.divmod(numbers, 6)
     far, sized = (places == 2) | (places == 3), places == 5
     found = points.copy()
-    if (some := wanted[:, far].any(1)).any():
-        known, turns = trees.take((marks, weak), some), (2 * rounds + places - 2)[far]
-        found[np.ix_(some, far)] = informed_starts.far_out(engine[some], *known, seed, turns)
-    for column in np.flatnonzero(sized & wanted.any(0)):
-        known = trees.take((marks, weak), some := wanted[:, column])
-        found[some, column] = informed_starts.from_the_data(engine[some], *known, seed, rounds[column])
+    found[:, far] = informed_starts.far_out(engine, marks, weak, seed, (2 * rounds + places - 2)[far])
+    for column in np.flatnonzero(sized):
+        found[:, column] = informed_starts.from_the_data(engine, marks, weak, seed, rounds[column])
     return np.where(np.isfinite(found).all(2, keepdims=True), found, points)
 
 
@@ -218,11 +189,8 @@ def _choose(runs: Estimates, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return chosen, np.bincount(group, ~eligible & ((runs.objective > top) | (runs.ending == Ending.SPIKE))).astype(int)
 
 
-def _is_settled(best: Estimates, runs: Estimates, owner: np.ndarray, midway: np.ndarray) -> np.ndarray:
-    """Whether a dataset's retries can stop: all its runs tell one story, or many have and several found the best.
-
-    `midway` through the first wave, a run that failed or fell far short is no agreement.
-    """
+def _is_settled(best: Estimates, runs: Estimates, owner: np.ndarray) -> np.ndarray:
+    """Whether a dataset's retries can stop: all its runs tell one story, or many have and several found the best."""
     agrees = same_level(best.objective[owner], runs.objective, np.maximum(best.rounding[owner], runs.rounding))
     agrees |= (runs.ending == Ending.ABANDONED) & (np.abs(best.objective[owner] - runs.objective) < _ON_THE_WAY)
     agrees |= (runs.ending == Ending.ABANDONED) & (best.ending[owner] == Ending.WALL)
@@ -236,5 +204,5 @@ def _is_settled(best: Estimates, runs: Estimates, owner: np.ndarray, midway: np.
     has_verdict = (best.ending < Ending.OUT_OF_STEPS) | (best.ending == Ending.WALL)
     # All the runs may well fall onto one plateau, so that takes more of them.
     unanimous = (dissent == 0) & (support > 1 + (best.ending != Ending.MAXIMUM)) & has_verdict
-    unanimous &= (many | (best.ending != Ending.FLAT)) & ~(midway & (support < total))
+    unanimous &= many | (best.ending != Ending.FLAT)
     return unanimous | many & ((support > 2) & (best.ending <= Ending.FINITE_SUPREMUM) | (best.ending == Ending.UNMET))
