@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -7,6 +8,7 @@ import pytest
 import statsmodels.api as sm
 from jax.scipy import stats
 from numpy.testing import assert_allclose
+from scipy.optimize import brentq
 from scipy.stats import chi2, ttest_1samp
 
 import mlejax as ml
@@ -56,6 +58,26 @@ class TestBoundaries:
         assert test.pvalue == pytest.approx(chi2.sf(test.statistic, 1) / 2)
         with pytest.raises(ValueError, match="bound"):
             ml.score_test(restricted, negative_binomial)
+
+    @pytest.mark.parametrize("by_name", [True, False])
+    def test_a_nuisance_parameter_that_is_all_but_infinite_does_not(self, by_name):
+        """The depths are chosen so that the counts' spread about their means is a hair above a Poisson's."""
+        y, x = np.array([42, 32, 17, 12, 46, 69, 33, 39, 47, 54, 54, 16]), np.c_[np.ones(12), np.arange(12) // 6]
+
+        def means(power):
+            return y.sum() * y**power / (y**power).sum()
+
+        power = brentq(lambda power: ((y - means(power)) ** 2 - y).sum() - 0.05, 0, 1)
+        data, model = (
+            {"x": x, "y": y, "depth": power * np.log(y)},
+            ml.models.negative_binomial_regression(offset="depth"),
+        )
+        null = model.fit(data, fixed={"beta[1]": 0}) if by_name else model.fit(data | {"x": x[:, :1]})
+        assert null.status == ml.Status.CONVERGED
+        assert null.params["size"] > 5e4
+        with warnings.catch_warnings(action="ignore", category=ml.FitWarning):
+            test = ml.lr_test(null, model.fit(data))
+        assert test.pvalue == pytest.approx(chi2.sf(test.statistic, 1))
 
     def test_an_interior_null_under_other_names_does_not(self, rng):
         x = rng.gamma(1.2, 2, 150)

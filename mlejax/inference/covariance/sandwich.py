@@ -11,8 +11,9 @@ import numpy as np
 
 from mlejax.base.robust import Cluster, Hac
 from mlejax.data.datasets import Datasets
-from mlejax.inference.covariance.scores import RowScores, scores_along
+from mlejax.inference.covariance.scores import RowScores, by_member, scores_along
 from mlejax.inference.fitted import Subset
+from mlejax.objective.mapping import Mapped
 
 
 class Unavailable(Exception):
@@ -30,29 +31,43 @@ def score_variances(subset: Subset, root: np.ndarray, kind: Any) -> tuple[np.nda
 
 def _variances(subset: Subset, root: np.ndarray, kind: Any, guarded: bool) -> tuple[np.ndarray, dict[int, str]]:
     datasets, members = subset.part.summed[0], subset.dataset
+    pieces = _weighted(scores_along(subset, root, guarded), datasets, members, not isinstance(kind, Cluster))
+    if not isinstance(kind, Cluster | Hac):
+        return _outer_products(pieces, len(subset), root.shape[2]), {}
     variances, notes = np.full((len(subset), root.shape[2], root.shape[2]), np.nan), {}
-    for owner, pieces in scores_along(subset, root, guarded):
-        weighted = _weighted(pieces, datasets, members[owner], independent=not isinstance(kind, Cluster))
+    for owner, own in by_member(pieces):
         try:
             if isinstance(kind, Cluster):
-                variances[owner] = _by_clusters(weighted, cluster_codes(datasets, members[owner]), root.shape[2])
-            elif isinstance(kind, Hac):
-                rows = subset.part.traced.terms or datasets.lengths[members[owner]]
-                variances[owner] = _newey_west(weighted, kind.lags, rows, root.shape[2])
+                variances[owner] = _by_clusters(own, cluster_codes(datasets, members[owner]), root.shape[2])
             else:
-                variances[owner] = sum(piece.scores.T @ piece.scores for piece in weighted)
+                rows = subset.part.traced.terms or datasets.lengths[members[owner]]
+                variances[owner] = _newey_west(own, kind.lags, rows, root.shape[2])
         except Unavailable as reason:
             notes[owner] = str(reason)
     return variances, notes
 
 
-def _weighted(pieces: Iterator[RowScores], datasets: Datasets, dataset: int, independent: bool) -> Iterator[RowScores]:
+def _weighted(pieces: Iterator[Mapped], datasets: Datasets, members: np.ndarray, independent: bool) -> Iterator[Mapped]:
     """A row with a count of w is w independent rows, and adds w s s'. With a sampling weight it adds w^2 s s'."""
-    if datasets.weights is None:
-        return pieces
-    weights = datasets.weights.take(np.asarray(dataset), datasets.rows_of(dataset)).astype(np.float64)
-    factors = np.sqrt(weights) if datasets.has_counts and independent else weights
-    return (piece._replace(scores=piece.scores * factors[piece.places, None]) for piece in pieces)
+    for owner, place, scores in pieces:
+        if datasets.weights is not None:
+            rows = datasets.rows(datasets.offsets[members[owner]] + place)
+            weights = datasets.weights.take(members[owner], rows).astype(np.float64)[:, None, None]
+            scores = scores * (np.sqrt(weights) if datasets.has_counts and independent else weights)
+        yield Mapped(owner, place, scores)
+
+
+def _outer_products(pieces: Iterator[Mapped], count: int, size: int) -> np.ndarray:
+    """The members that have equally many rows in a piece are summed together."""
+    totals = np.zeros((count, size, size))
+    for owner, _, scores in pieces:
+        first = np.flatnonzero(np.diff(owner, prepend=-1))
+        lengths = np.diff(first, append=len(owner))
+        for length in np.unique(lengths):
+            some = first[lengths == length]
+            rows = scores.take(some[:, None] + np.arange(length), 0).reshape(len(some), length * scores.shape[1], size)
+            totals[owner[some]] += rows.mT @ rows
+    return totals
 
 
 def cluster_codes(datasets: Datasets, dataset: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from mlejax.compiler.differentiation import FORWARD
 from mlejax.inference.fitted import Subset
-from mlejax.objective.mapping import RowFunction, map_at, map_rows
+from mlejax.objective.mapping import Mapped, RowFunction, map_at, map_rows
 
 
 class RowScores(NamedTuple):
@@ -27,15 +27,9 @@ def log_densities(subset: Subset) -> np.ndarray:
     return map_at("log-density", traced.density.corrected_terms, traced, datasets, subset.dataset, params)[0]
 
 
-def scores_along(
-    subset: Subset, directions: np.ndarray, guarded: bool = False
-) -> Iterator[tuple[int, Iterator[RowScores]]]:
-    """For each member, its rows' scores along the columns of `directions`, which are on the natural scale."""
-    return itertools.groupby(_pieces(subset, directions, guarded), lambda piece: piece.owner)
-
-
-def _pieces(subset: Subset, directions: np.ndarray, guarded: bool) -> Iterator[RowScores]:
-    datasets, (density, reads, captured, terms) = subset.part.summed
+def scores_along(subset: Subset, directions: np.ndarray, guarded: bool = False) -> Iterator[Mapped]:
+    """The scores along the columns of `directions`, which are on the natural scale, as [rows, terms, directions]."""
+    datasets, (density, reads, captured, _) = subset.part.summed
     graph, mode = (density.guarded_terms, FORWARD) if guarded else (density.corrected_terms, density.mode)
     size = directions.shape[2]
     forward = mode.forward_gradient or (bool(density.terms.outputs[0].shape) and mode.forward_hessian)
@@ -44,11 +38,18 @@ def _pieces(subset: Subset, directions: np.ndarray, guarded: bool) -> Iterator[R
     def of_row(own: Any, captured: Any, _: jax.Array, *row: Any) -> jax.Array:
         values, directions = own
         scores = differentiate(lambda v: graph(*subset.layout.schema.split(v), *row, *captured)[0])(values)
-        return jnp.where(directions.any(1), scores, 0.0) @ directions
+        return jnp.where(directions.any(1), scores, 0.0).reshape(-1, len(values)) @ directions
 
     width = density.cost.widest * (size if forward else 1) + size * density.terms.outputs[0].size
     task = RowFunction(("scores", density, guarded), of_row, reads, captured, width)
-    for owner, place, scores in map_rows(task, datasets, subset.dataset, (subset.values, directions)):
-        for begin, end in itertools.pairwise([*np.flatnonzero(np.diff(owner, prepend=-1)).tolist(), len(owner)]):
-            places = slice(0, terms) if terms is not None else slice(place[begin], place[end - 1] + 1)
-            yield RowScores(int(owner[begin]), places, scores[begin:end].reshape(-1, size))
+    return map_rows(task, datasets, subset.dataset, (subset.values, directions))
+
+
+def by_member(pieces: Iterator[Mapped]) -> Iterator[tuple[int, Iterator[RowScores]]]:
+    def stretches() -> Iterator[RowScores]:
+        for owner, place, scores in pieces:
+            for begin, end in itertools.pairwise([*np.flatnonzero(np.diff(owner, prepend=-1)).tolist(), len(owner)]):
+                places = slice(place[begin] * scores.shape[1], (place[end - 1] + 1) * scores.shape[1])
+                yield RowScores(int(owner[begin]), places, scores[begin:end].reshape(-1, scores.shape[2]))
+
+    return itertools.groupby(stretches(), lambda piece: piece.owner)

@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlejax.base import trees
+from mlejax.base.estimates import Estimates
 from mlejax.base.options import Options
 from mlejax.compiler.tracing import Traced, with_one_more_column
 from mlejax.data.datasets import source_of
+from mlejax.fitting.problem import Problem
 from mlejax.fitting.record import Record
 from mlejax.fitting.solving import fit_problem
 from mlejax.inference.covariance.sandwich import score_variances
@@ -28,6 +30,8 @@ _PERFECT = 1e-6
 """A misfit of less than this, summed over the rows, shows that the models are nested."""
 _VANISHED = 1e-6
 """An information that has fallen to this share of its usual size is gone."""
+_FAINT = 100 * _VANISHED
+"""With less information than this, a logarithm may vanish in a match that is only within `_PERFECT`."""
 _RESTARTS = 24
 """For a null that the first start missed."""
 
@@ -95,46 +99,86 @@ def embed(restricted: Fitted, full: Fitted, wanted: np.ndarray) -> Embedding:
 
 
 def _embed(null: Subset, subset: Subset) -> Embedding:
-    density, reads, captured, terms = subset.part.traced
-    datasets = replace(subset.part.datasets.chosen(subset.dataset), weights=None, weight_scale=None)
-    target = source_of("target", log_densities(null), "rows" if terms is None else "constant")
-    datasets = replace(datasets, sources=[*datasets.sources, target])
-    misfit = with_one_more_column(density, _misfit, terms is None)
-    traced = Traced(misfit, (*reads, len(datasets.sources) - 1), captured, terms)
+    layout, target, elsewhere = subset.layout, log_densities(null), subset.resumed()
+    namesake, restrictions = _namesakes(null.layout.schema, layout.schema), subset.problem.restrictions
+    named = layout.unconstrain(np.where(namesake >= 0, null.values[:, namesake], subset.values), subset.spec)
+    point = np.where(np.isfinite(named), named, elsewhere)
+    # A null that only holds some parameters is where its names say, unless restrictions keep the full model from there.
+    as_named = (
+        np.isfinite(named).all(1) & (namesake >= 0).all() & (not (restrictions.constraints or restrictions.penalty))
+    )
+    if as_named.any():
+        as_named &= _misfits(subset, point, target) < _PERFECT
+    nested, values, nparams = as_named.copy(), layout.constrain(point, subset.spec), subset.estimates.nparams.copy()
+    if (sought := ~as_named).any():
+        found = trees.take(_search(_least_squares(subset, target, point), sought, subset.options, elsewhere), sought)
+        point, nested[sought] = point.copy(), found.loglik > -_PERFECT
+        trees.put((point, values, nparams), sought, (found.point, found.values, found.nparams))
 
-    namesake = _namesakes(null.layout.schema, subset.layout.schema)
-    named = subset.layout.unconstrain(np.where(namesake >= 0, null.values[:, namesake], subset.values), subset.spec)
-    problem = subset.problem_on(datasets, traced, np.where(np.isfinite(named), named, subset.resumed()))
-    # The misfit has none of the symmetries that the full model may have.
-    problem = problem._replace(parts=[problem.parts[0]._replace(symmetry=None)])
-    options = Options(cov=None, progress=False, rewrite=subset.options.rewrite, seed=subset.options.seed)
-    found, elsewhere = fit_problem(problem, options, many=True).estimates, subset.resumed()
-    if (missed := ~(found.loglik > -_PERFECT)).any():
-        faults = dict.fromkeys(np.flatnonzero(~missed).tolist(), "")
-        again = problem._replace(starts=problem.starts._replace(point=elsewhere), faults=faults)
-        later = fit_problem(again, replace(options, restarts=_RESTARTS), many=True).estimates
-        trees.put(found, missed, trees.take(later, missed))
-    engine, point = subset.likelihood(problem), found.point
-    vanished, lost = _lost_information(subset, point, elsewhere)
+    faint = layout.coordinates_behind(_faint(null, layout.size)[:, namesake] & (namesake >= 0)) & layout.logarithmic
+    vanished, lost = _lost_information(subset, point, elsewhere, faint)
     # What the restricted fit itself has on a bound or at infinity is a nuisance parameter, and does no harm.
     excess = lost - _is_irregular(null.estimates.verdicts).sum(1)
-    if (constrained := subset.layout.size > found.nparams).any():
+    if (constrained := layout.size > nparams).any():
         # Constraints may be what identifies the model.
-        excess -= np.where(constrained, _lost_information(subset, elsewhere, elsewhere)[1], 0)
+        excess -= np.where(constrained, _lost_information(subset, elsewhere, elsewhere, faint)[1], 0)
     # A parameter at a limit has to be there. One that is not identified could as well be anywhere.
-    matters = ~(engine.values(np.where(vanished, subset.start, point)) > -100 * _PERFECT)
+    matters = ~(_misfits(subset, np.where(vanished, subset.start, point), target) < 100 * _PERFECT)
     kinds = {
-        Null.UNCONFIRMED: ~(found.loglik > -_PERFECT),
+        Null.UNCONFIRMED: ~nested,
         Null.IRREGULAR: subset.on_the_support.sum(1) > null.on_the_support.sum(1),
         Null.INTERIOR: excess <= 0,
         Null.ONE_BOUND: (excess == 1) & (lost == vanished.sum(1)) & matters,
     }
     kind = np.select(list(kinds.values()), list(kinds), Null.IRREGULAR)
-    return Embedding(kind, found.values, elements_moved_by(engine, point, vanished))
+    return Embedding(kind, values, elements_moved_by(subset.likelihood(), point, vanished))
 
 
-def _lost_information(subset: Subset, point: np.ndarray, elsewhere: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The coordinates that have no effect at `point`, and the number of directions that have none.
+def _least_squares(subset: Subset, target: np.ndarray, starts: np.ndarray) -> Problem:
+    """The problem of matching the model's log-density in every row to `target`."""
+    density, reads, captured, terms = subset.part.traced
+    datasets = replace(subset.part.datasets.chosen(subset.dataset), weights=None, weight_scale=None)
+    column = source_of("target", target, "rows" if terms is None else "constant")
+    datasets = replace(datasets, sources=[*datasets.sources, column])
+    misfit = with_one_more_column(density, _misfit, terms is None)
+    problem = subset.problem_on(datasets, Traced(misfit, (*reads, len(datasets.sources) - 1), captured, terms), starts)
+    # The misfit has none of the symmetries that the full model may have.
+    return problem._replace(parts=[problem.parts[0]._replace(symmetry=None)])
+
+
+def _misfits(subset: Subset, points: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Its sums of squares at a point for each member, without compiling that problem."""
+    squares = ((log_densities(subset.with_estimates(point=points)) - target) ** 2 / 2).reshape(len(target), -1).sum(1)
+    return np.bincount(np.repeat(np.arange(len(subset)), subset.part.datasets.lengths[subset.dataset]), squares)
+
+
+def _search(problem: Problem, wanted: np.ndarray, like: Options, elsewhere: np.ndarray) -> Estimates:
+    def fit(some: np.ndarray, starts: np.ndarray, restarts: int | None) -> Estimates:
+        faults = dict.fromkeys(np.flatnonzero(~some).tolist(), "")
+        options = Options(cov=None, progress=False, rewrite=like.rewrite, seed=like.seed, restarts=restarts)
+        own = problem._replace(starts=problem.starts._replace(point=starts), faults=faults)
+        return fit_problem(own, options, many=True).estimates
+
+    found = fit(wanted, problem.starts.point, None)
+    if (missed := wanted & ~(found.loglik > -_PERFECT)).any():
+        trees.put(found, missed, trees.take(fit(missed, elsewhere, _RESTARTS), missed))
+    return found
+
+
+def _faint(null: Subset, size: int) -> np.ndarray:
+    """The elements that the restricted fit has all but at a limit. They look like a null on a bound, and are none."""
+    layout = null.layout
+    # With as many directions as the full model, the same density is compiled once.
+    directions = np.pad(null.jacobian(), [(0, 0), (0, 0), (0, max(size - layout.size, 0))])
+    information = score_variances(null, directions, "opg")[0].diagonal(0, 1, 2)[:, : layout.size]
+    faint = elements_moved_by(null.likelihood(), null.point, layout.logarithmic & (information < _FAINT))
+    return faint & layout.schema.separate & ~_is_irregular(null.estimates.verdicts)
+
+
+def _lost_information(
+    subset: Subset, point: np.ndarray, elsewhere: np.ndarray, ignored: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The coordinates that have no effect at `point`, and the number of directions that have none, `ignored` aside.
 
     A logarithm has no units. The other coordinates are measured by the information that they have elsewhere.
     """
@@ -154,7 +198,8 @@ def _lost_information(subset: Subset, point: np.ndarray, elsewhere: np.ndarray) 
     )
     root = np.linalg.cholesky(usual / units[:, :, None] / units[:, None, :] + 1e-13 * len(identity) * identity)
     information = outer_product(here, np.linalg.inv(root).mT / (units * np.sqrt(common))[:, :, None])
-    return own / common < _VANISHED, (np.linalg.eigvalsh(information) < _VANISHED).sum(1)
+    sizes = np.linalg.eigvalsh(information + ignored[:, None] * identity)
+    return (own / common < _VANISHED) & ~ignored, (sizes < _VANISHED).sum(1)
 
 
 def _misfit(terms: Any, target: Any) -> Any:
