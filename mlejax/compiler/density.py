@@ -10,6 +10,7 @@ from mlejax.compiler.graph import Graph, Node
 from mlejax.compiler.rewrites.expressions import Unsupported
 from mlejax.compiler.rewrites.functions import vectorised
 from mlejax.compiler.rewrites.kernel import Kernel
+from mlejax.compiler.rewrites.lookups import with_selections
 from mlejax.compiler.strong_zeros import with_strong_zeros
 
 
@@ -81,7 +82,8 @@ class Density:
         return self._rewritten[vectorise]
 
     def _rewrite(self, vectorise: bool) -> Rewritten:
-        graph = vectorised(self.graph, self.graph.dependents(self.columns)) if vectorise else self.graph
+        graph = with_selections(self.graph)
+        graph = vectorised(graph, graph.dependents(self.columns)) if vectorise else graph
         if not self.row_columns:
             return Rewritten(graph, None, "it is not a sum over independent rows")
         if self.mode != USUAL:
@@ -93,7 +95,7 @@ class Density:
 
     @cached_property
     def primitives(self) -> set[str]:
-        return {node.name for node in self.as_written.all_nodes()} - {"input", "literal", "pick", "library_betaln"}
+        return self.as_written.names - {"input", "literal", "pick", "library_betaln"}
 
     @cached_property
     def cost(self) -> Cost:

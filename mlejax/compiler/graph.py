@@ -132,6 +132,10 @@ class Graph:
                 yield from body.all_nodes()
 
     @cached_property
+    def names(self) -> set[str]:
+        return {node.name for node in self.all_nodes()}
+
+    @cached_property
     def key(self) -> Hashable:
         """Equal for graphs that compute the same thing in the same way, custom derivative rules aside."""
         number = {node: i for i, node in enumerate(dict.fromkeys([*self.inputs, *self.nodes]))}

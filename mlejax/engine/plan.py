@@ -10,6 +10,7 @@ import numpy as np
 from mlejax.compiler import one_kernel
 from mlejax.compiler.cache import current_device, is_accelerator, usable_devices
 from mlejax.compiler.differentiation import COLUMNS_AT_ONCE
+from mlejax.compiler.rewrites.lookups import SCATTERS
 from mlejax.objective.likelihood import Objective
 from mlejax.solvers.information import LARGEST_SWEPT
 
@@ -159,6 +160,10 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
         if hessian and size
         else _STATE * factor // max(size, 1)
     )
+    unoptimised = total * restarts * density.cost.work < _WORTH_OPTIMISING
+    looped = not few_runs and (
+        factor > 1 or (hessian and len(lengths) * restarts >= _WORTH_LOOPING and not unoptimised)
+    )
     if few_runs:
         tile, capacity = 1, min(_SMALL_CAPACITY if small else max(_LEAST_CAPACITY, _SEGMENT_ROWS // rows), most)
         width = min(_NARROW, lanes) if hessian and size <= LARGEST_SWEPT else 1
@@ -170,13 +175,10 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
             min(wanted * factor**2, _TILE_MEMORY * factor // (rows * footprint), most, _WIDEST_TILE * factor)
         )
         width = min(lanes, (_WIDEST if hessian else _NARROW) * factor, 8 * _power_of_two(max(most, 16)))
-        width = min(width, _MODEST * factor) if modest else width
+        # On a CPU, the loop's work does not grow with the width, and further starts can outnumber the datasets.
+        width = min(width, _MODEST * factor) if modest and not (looped and factor == 1) else width
         capacity = min(max(width, _SEGMENT_ROWS // (rows if any(density.per_row) else stored)), most)
         tile = min(tile, _power_of_two(capacity))
-    unoptimised = total * restarts * density.cost.work < _WORTH_OPTIMISING
-    looped = not few_runs and (
-        factor > 1 or (hessian and len(lengths) * restarts >= _WORTH_LOOPING and not unoptimised)
-    )
     on_a_cpu = min(max(tile, _NARROW), _LOOP_TILE) if looped else _NARROW
     narrow = min(width, on_a_cpu if factor == 1 else _WIDEST_TILE * factor) if hessian else width
     plain_tile = max(_PLAIN_TILE, min(_PLAIN_ROWS * factor**2, _TILE_MEMORY * factor // plain_footprint) // rows)
@@ -184,7 +186,8 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
     memory = (current_device().memory_stats() or {}).get("bytes_limit", 0) // _RESIDENT_SHARE
     kept = memory or min(_KEPT_BYTES * factor, _RESIDENT_BYTES)
     workers = _THREADS_PER_DEVICE * len(devices) if factor > 1 else max(_cores(), len(devices))
-    fits_a_kernel = objective.kernel is not None or density.primitives <= one_kernel.PRIMITIVES
+    primitives = density.primitives - (SCATTERS - objective.graph.names)
+    fits_a_kernel = objective.kernel is not None or primitives <= one_kernel.PRIMITIVES
     has_small_arrays = rows * footprint < _WORTH_THREADS
     return Plan(
         rows,

@@ -80,7 +80,18 @@ def power(x: jax.Array, y: jax.Array) -> jax.Array:
     return patched(jnp.exp(y * unchecked_log(x)), _is_unusual(x) | ~jnp.isfinite(y), lambda: jnp.power(x, y))
 
 
-@with_partials(lambda x: sigmoid(x) * sigmoid(-x))
+def _share(x: jax.Array, side: jax.Array) -> jax.Array:
+    """Both `sigmoid` and its complement are written in x itself, so that XLA finds their exponential to be the same."""
+    small = jnp.exp(-magnitude(x))
+    return jnp.where(side, 1.0, small) * (1 / (1 + small))
+
+
+@with_partials(lambda x: -sigmoid(x) * _complement(x))
+def _complement(x: jax.Array) -> jax.Array:
+    return _share(x, x <= 0)
+
+
+@with_partials(lambda x: sigmoid(x) * _complement(x))
 def sigmoid(x: jax.Array) -> jax.Array:
     """1 / (1 + exp(-x)), with a derivative that is accurate in both tails.
 
@@ -88,8 +99,7 @@ def sigmoid(x: jax.Array) -> jax.Array:
         >>> print(f"{ml.special.sigmoid(0.0):.3f} {jax.grad(ml.special.sigmoid)(50.0):.3e}")  # 1 / 2, about exp(-50)
         0.500 1.929e-22
     """
-    small = jnp.exp(-magnitude(x))
-    return jnp.where(x > 0, 1.0, small) * (1 / (1 + small))
+    return _share(x, x > 0)
 
 
 @with_partials(sigmoid)
@@ -103,7 +113,7 @@ def softplus(x: jax.Array) -> jax.Array:
     return patched(jnp.where(x > 0, x, 0.0) + _unchecked_log1p(jnp.exp(-magnitude(x))), jnp.isnan(x), lambda: x)
 
 
-@with_partials(lambda x, y: sigmoid(x - y), lambda x, y: sigmoid(y - x))
+@with_partials(lambda x, y: sigmoid(x - y), lambda x, y: _complement(x - y))
 def logaddexp(x: jax.Array, y: jax.Array) -> jax.Array:
     """log(exp(x) + exp(y)), even where the exponentials would overflow or underflow.
 
@@ -115,7 +125,7 @@ def logaddexp(x: jax.Array, y: jax.Array) -> jax.Array:
     return patched(value, jnp.isnan(x - y), lambda: x + y)
 
 
-@with_partials(lambda x, y: sigmoid(x - y), lambda x, y: sigmoid(y - x))
+@with_partials(lambda x, y: sigmoid(x - y), lambda x, y: _complement(x - y))
 def unvectorised_logaddexp(x: jax.Array, y: jax.Array) -> jax.Array:
     """Quicker to compile than `logaddexp`. JAX's second derivative is noise where it is small."""
     return jnp.where(jnp.isnan(x - y), x + y, jnp.where(x > y, x, y) + jnp.log1p(jnp.exp(-magnitude(x - y))))

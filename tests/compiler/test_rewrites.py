@@ -11,6 +11,8 @@ from jax.scipy import special, stats
 from numpy.testing import assert_allclose
 
 import mlejax as ml
+from mlejax.compiler.graph import trace
+from mlejax.compiler.rewrites.lookups import with_selections
 from mlejax.engine import plan
 from mlejax.engine.strategy import Strategy
 from mlejax.engine.threads import Threads
@@ -224,3 +226,22 @@ def test_a_warm_start_on_sorted_rows_gives_the_exact_fit(rng, rare):
     fit = common.logit.fit({"x": x, "y": y})
     assert np.all(np.abs(fit.params["beta"] - beta) < 1e-4 * np.sqrt(cov.diagonal()))
     assert_allclose(fit.stderr["beta"], np.sqrt(cov.diagonal()), rtol=1e-5)
+
+
+def test_tiny_arrays_in_a_loop_are_indexed_by_selection():
+    """Indexes past either end too, which JAX clamps to read and drops to write."""
+
+    def total(start, indexes):
+        def update(table, index):
+            i, j = index
+            table = table.at[i, j].add(table[i, j] * table[:, j].sum() / 9).at[i].set(jnp.sin(table[i]))
+            return table.at[:, j].add(0.1), table[i, j] * jax.lax.dynamic_slice(table, (i, j), (1, 2)).prod()
+
+        return jax.lax.scan(update, start, indexes)[1].sum()
+
+    args = np.linspace(0.1, 1, 6).reshape(2, 3), _rng.integers(-4, 5, (40, 2))
+    graph, captured = trace(total, *args)
+    selecting = with_selections(graph)
+    assert graph.names - selecting.names == {"dynamic_slice", "scatter", "scatter-add"}
+    for order in (lambda f: f, jax.grad, jax.hessian):
+        assert_allclose(order(lambda *a: selecting(*a, *captured)[0])(*args), order(total)(*args), atol=1e-12)

@@ -10,6 +10,7 @@ import scipy.special
 from numpy.testing import assert_allclose
 
 import mlejax as ml
+from mlejax.special.bessel import i0e
 
 mp.mp.dps = 60
 POSITIVE = [1e-200, 1e-20, 1e-5, 0.1, 0.7, 1, 1.00001, 1.5, 2, 7.99, 8, 33.3, 1e4, 1e15, 1e100, 1e301]
@@ -126,3 +127,12 @@ def test_functions_of_several_arguments(function, exact, points):
         for i, j in itertools.combinations_with_replacement(range(len(point)), 2):
             expected = float(mp.diff(exact, at, (orders[i] + orders[j]).tolist()))
             assert hessian[i, j] == pytest.approx(expected, rel=1e-9, abs=0 if abs(expected) > 1e-40 else 1e-13)
+
+
+def test_i0e_and_its_derivatives_on_both_series():
+    points, function = np.array([-30, -3, 1e-9, 0.5, 8, 19.99, 20.01, 100, 1e9]), i0e
+    for order in range(3):
+        exact = [float(mp.diff(lambda x: mp.besseli(0, x) * mp.exp(-abs(x)), mp.mpf(x), order)) for x in points]
+        assert_allclose(jax.jit(jax.vmap(function))(points), exact, rtol=1e-12)
+        function = jax.grad(function)
+    assert_allclose(i0e(EDGES), scipy.special.i0e(EDGES))
