@@ -41,13 +41,28 @@ def _walk(node: Any, path: str, is_leaf: Callable[[Any], bool], visit: Callable[
 
 def take[Record](record: Record, index: Any) -> Record:
     """The entries at `index` of every array in a record."""
-    return jax.tree.map(lambda field: field[index], record)
+    index = _positions(index)
+    is_list = type(index) is np.ndarray and index.ndim == 1
+
+    def entries(field: Any) -> Any:
+        # NumPy's `take` is several times as fast as its indexing, but first copies an array that has gaps or repeats.
+        return (
+            field.take(index, 0) if is_list and type(field) is np.ndarray and field.flags.c_contiguous else field[index]
+        )
+
+    return jax.tree.map(entries, record)
 
 
 def put[Record](record: Record, index: Any, entries: Record) -> None:
     """Overwrite the entries at `index` of every array in a record."""
+    index = _positions(index)
     for field, values in zip(jax.tree.leaves(record), jax.tree.leaves(entries), strict=True):
         field[index] = values
+
+
+def _positions(index: Any) -> Any:
+    """A mask would be searched again for each field."""
+    return np.flatnonzero(index) if isinstance(index, np.ndarray) and index.dtype == bool and index.ndim == 1 else index
 
 
 def concatenate[Record](records: Sequence[Record], axis: int = 0) -> Record:

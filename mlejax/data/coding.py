@@ -120,7 +120,7 @@ class Design:
             matrix = np.asarray(defined, np.float64)
         if undefined:
             known, matrix = matrix, np.full((len(table), matrix.shape[1]), np.nan)
-            matrix[np.setdiff1d(np.arange(len(table)), list(undefined))] = known
+            matrix[np.delete(np.arange(len(table)), list(undefined))] = known
         return matrix, defined.model_spec
 
     def _is_by_row(self, table: Any, matrix: np.ndarray, coding: Coding) -> bool:

@@ -14,7 +14,7 @@ from mlejax.compiler.one_kernel import as_one_kernel
 from mlejax.data.datasets import Datasets, places
 from mlejax.engine.plan import Plan
 from mlejax.engine.threads import Threads
-from mlejax.engine.tiles import prepare_by_tiles, sum_over_tiles
+from mlejax.engine.tiles import prepare_by_tiles, sum_over_list
 from mlejax.objective.blocks import BlockIndex, block_counts, gather_blocks, index_blocks
 from mlejax.objective.likelihood import Block, Objective
 from mlejax.objective.summands import View
@@ -58,7 +58,9 @@ class Chunk:
         """An index that fills the chunk's width by repeating the last lane."""
         self.terms = SumOfTerms.of(added, job.objective.layout)
         by_lane = view, tuple(each.setting for each in added)
-        self.view, self.settings = jax.device_put(trees.take(by_lane, self.padding))
+        self.view, self.settings = trees.take(by_lane, self.padding)
+        if job.plan.accelerated:
+            self.view, self.settings = jax.device_put((self.view, self.settings))
         self.term_arrays = tuple(each.captured for each in added)
         members, index, segments = _gathered_for(job, dataset)
         self.index: BlockIndex = index
@@ -180,7 +182,7 @@ class Chunk:
 
     def _summing(self, summand: Objective | SumOfTerms, quantity: str, args: Any) -> Program:
         by_lane, fused = (False, True) if summand is self.terms else (self.job.plan.by_lane, self.job.plan.fused)
-        by_tiles = partial(sum_over_tiles, quantity, by_lane=by_lane)
+        by_tiles = partial(sum_over_list, quantity, by_lane=by_lane)
         return self._compiled((quantity, summand.key, by_lane), by_tiles, getattr(summand, quantity), args, fused)
 
     def _compiled(self, key: Hashable, by_tiles: Program, of_block: Program, args: Any, fused: bool) -> Program:
@@ -199,13 +201,16 @@ class Chunk:
 def _gathered_for(job: Job, dataset: np.ndarray) -> Gathered:
     """Further starts and a diagnosis come back to the same datasets many times over."""
     key, capacity = (job.objective.key, job.plan.capacity), job.plan.capacity
-    for own, (members, blocks, segments) in reversed(job.recent.copy()):
-        is_small = len(blocks.dataset) <= capacity or len(members) == 1
-        if own == key and is_small and (members.take(np.searchsorted(members, dataset), mode="clip") == dataset).all():
-            return Gathered(members, blocks, segments)
-    members = dataset if (np.diff(dataset) > 0).all() else np.unique(dataset)
+    ordered = np.sort(dataset)
+    members = ordered[np.diff(ordered, prepend=-1) > 0]
+    for own, entry in reversed(job.recent.copy()):
+        held, is_small = entry.members, len(entry.blocks.dataset) <= capacity or len(entry.members) == 1
+        spans = own == key and is_small and held[0] <= members[0] and members[-1] <= held[-1]
+        if spans and (held[np.searchsorted(held, members)] == members).all():
+            return entry
     fresh = Gathered(members, index_blocks(job.datasets, members, job.plan.rows), {})
-    if len(fresh.blocks.dataset) > capacity:
+    # A large entry is kept only until the next, since it may hold as much as the device has to spare.
+    if any(len(each.blocks.dataset) > capacity for each in (fresh, *(entry for _, entry in job.recent.copy()))):
         job.recent.clear()
     job.recent.append((key, fresh))
     return fresh

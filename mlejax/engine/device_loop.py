@@ -19,7 +19,6 @@ from mlejax.engine import lanes
 from mlejax.engine.chunk import Chunk
 from mlejax.engine.tiles import Work, sum_over_tiles
 from mlejax.objective.likelihood import Objective
-from mlejax.objective.summands import unpack
 from mlejax.objective.terms import SumOfTerms
 from mlejax.objective.total import CommonData, RunData
 from mlejax.solvers import newton
@@ -79,8 +78,11 @@ class NewtonOnDevice:
         common = CommonData(chunk.only_segment(), job.captured, chunk.term_arrays)
         switches = np.int64(len(runs)), np.int64(plan.budget), np.bool_(self._bounded), np.bool_(self._as_evaluated)
         inputs = _Inputs(starts, own, common, self._settings, *switches)
+        # The loop may be resumed many times.
+        inputs = jax.device_put(inputs) if plan.accelerated else inputs
         idle = np.full((lanes.length(lanes.state_like(size)), plan.narrow), float(Stop.HALTED))
-        outcomes = jnp.zeros((plan.width, lanes.length(_outcome_like(size))))
+        table = plan.width, lanes.length(_outcome_like(size))
+        outcomes = compiled(("zeros", table), partial(jnp.zeros, table))()
         progress = _Progress(idle, np.zeros(plan.narrow, int), np.int64(0), outcomes)
 
         # An examination of the plain path will want the bounds, and is spared a second compilation.
@@ -113,9 +115,9 @@ def _passes(shape: _Pass, serial: bool, progress: _Progress, inputs: _Inputs) ->
         (state, run, issued, outcomes), spent = carry
         own, running = trees.take(inputs.runs, run), state.stop == int(Stop.RUNNING)
         sums = partial(_sums, shape, serial, inputs.common, own, state.trial.T)
-        errors = sums("bounded_value", running & inputs.bounded)[:, 1] if shape.can_bound else jnp.zeros(count)
+        bounds = sums("bounded_value", running & inputs.bounded) if shape.can_bound else jnp.zeros((count, 2))
         waiting = lax.dynamic_slice_in_dim(inputs.starts, issued, count), inputs.length - issued
-        args = state, sums("second_order", running), errors, inputs.settings, inputs.as_evaluated, *waiting
+        args = state, sums("second_order", running), bounds, inputs.settings, inputs.as_evaluated, *waiting
         state, rows, place = step(*args)
         ended = running & ((place >= 0) | (state.stop != int(Stop.RUNNING)))
         outcomes = outcomes.at[jnp.where(ended, run, len(outcomes))].set(rows, mode="drop")
@@ -130,12 +132,12 @@ def _passes(shape: _Pass, serial: bool, progress: _Progress, inputs: _Inputs) ->
     return last._replace(state=lanes.columns(last.state)), is_unfinished(last)
 
 
-def _step_and_refill(state: newton.NewtonState, sums: jax.Array, errors: jax.Array, *rest: Any) -> Any:
+def _step_and_refill(state: newton.NewtonState, sums: jax.Array, bounds: jax.Array, *rest: Any) -> Any:
     """The next state, each lane's outcome as a row, and the place among the `starts` of any run that it took, or -1."""
     settings, as_evaluated, starts, waiting = rest
     size = len(state.point)
-    new = unpack(sums.T, size, lanes_last=True)
-    state = newton.step(state, new._replace(error=jnp.maximum(new.error, errors)), settings)
+    new = lanes.evaluation(sums, bounds, size)
+    state = newton.step(state, new, settings)
     outcome = newton.outcome_by_lane(state._replace(at=jax.tree.map(partial(jnp.where, as_evaluated), new, state.at)))
     is_idle = state.stop != int(Stop.RUNNING)
     place = jnp.cumsum(is_idle) - 1

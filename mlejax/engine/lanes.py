@@ -12,6 +12,7 @@ from jax import lax
 
 from mlejax.objective.summands import unpack
 from mlejax.solvers import newton
+from mlejax.solvers.common import Evaluation
 
 
 class Lanes(NamedTuple):
@@ -31,11 +32,14 @@ class Lanes(NamedTuple):
 
 
 def step(table: jax.Array, sums: jax.Array, bounds: jax.Array, settings: newton.Settings) -> jax.Array:
-    """`bounds` has each lane's rounding error in its second column."""
     size = len(settings.logarithmic)
+    return columns(newton.step(columns_as(state_like(size), table.T), evaluation(sums, bounds, size), settings)).T
+
+
+def evaluation(sums: jax.Array, bounds: jax.Array, size: int) -> Evaluation:
+    """From each lane's "second_order" and "bounded_value", which is zeros where it was not wanted."""
     new = unpack(sums.T, size, lanes_last=True)
-    new = new._replace(error=jnp.maximum(new.error, bounds[:, 1]))
-    return columns(newton.step(columns_as(state_like(size), table.T), new, settings)).T
+    return new._replace(error=jnp.maximum(new.error, bounds[:, 1]))
 
 
 def by_tiles(step: Callable[..., jax.Array], tile: int, *args: Any) -> Lanes:
@@ -82,6 +86,6 @@ def columns_as[Record](like: Record, array: Any) -> Record:
     """The inverse of `columns`."""
     (leaves, structure), begin, fields = jax.tree.flatten(like), 0, []
     for leaf in leaves:
-        part = array[begin : (begin := begin + length(leaf))]
+        part = array[begin : (begin := begin + math.prod(leaf.shape[:-1]))]
         fields.append(part.reshape(*leaf.shape[:-1], -1).astype(leaf.dtype, copy=False))
     return jax.tree.unflatten(structure, fields)

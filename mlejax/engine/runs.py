@@ -1,6 +1,8 @@
 """Evaluate or maximise the likelihood for any list of runs. Every fit, retry and diagnosis comes through here."""
 
+from collections import deque
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -43,15 +45,15 @@ class Engine:
     def layout(self) -> Layout:
         return self.job.objective.layout
 
-    @property
+    @cached_property
     def spec(self) -> np.ndarray:
-        return self.job.spec[self.dataset]
+        return trees.take(self.job.spec, self.dataset)
 
-    @property
+    @cached_property
     def lengths(self) -> np.ndarray:
         return self.job.datasets.lengths[self.dataset]
 
-    @property
+    @cached_property
     def _blocks(self) -> np.ndarray:
         return block_counts(self.lengths, self.job.plan.rows)
 
@@ -79,6 +81,10 @@ class Engine:
         objective, captured = self.job.approximate
         engine = self._with(objective)
         return replace(engine, job=engine.job._replace(captured=captured))
+
+    def apart(self) -> "Engine":
+        """The same runs, with none of the blocks that others of the job keep."""
+        return replace(self, job=self.job._replace(recent=deque(maxlen=self.job.plan.recent), unconfirmed={}))
 
     def loosened(self, tol: float) -> "Engine":
         return replace(self, tol=max(tol, self.tol))

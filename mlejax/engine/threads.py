@@ -1,12 +1,18 @@
 """Spread work over the cores, show its progress, and stop it on Ctrl-C."""
 
+import contextvars
 import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from typing import Any
 
+import jax
+
+_OVERLAP = 2
+"""Slices at once. More would only wait for each other's Python."""
 _QUIET_SECONDS = 2.0
 """Shorter work needs no progress bar."""
 
@@ -43,11 +49,33 @@ class Threads:
     ) -> list[Result]:
         if len(items) < 2 or workers < 2:
             return [function(item) for item in items]
-        self._pool = self._pool or ThreadPoolExecutor(workers, thread_name_prefix="mlejax")
-        futures = [self._pool.submit(function, item) for item in items]
+        with self._lock:
+            self._pool = self._pool or ThreadPoolExecutor(workers, thread_name_prefix="mlejax")
+        return self._results([self._pool.submit(function, item) for item in items])
+
+    def overlapping[Item, Result](
+        self, function: Callable[[Item], Result], items: Sequence[Item], workers: int
+    ) -> Iterator[Result]:
+        """In order, for a function that itself calls `map`. One call's workers stay busy during another's NumPy."""
+        if len(items) < 2 or workers < 2:
+            yield from map(function, items)
+            return
+        pool, running = ThreadPoolExecutor(_OVERLAP, thread_name_prefix="mlejax"), deque[Future[Result]]()
+        try:
+            for item in items:
+                # A thread inherits neither JAX's choice of device nor NumPy's silence about floating-point errors.
+                call = jax.default_device(jax.config.jax_default_device)(function)
+                running.append(pool.submit(contextvars.copy_context().run, call, item))
+                if len(running) > _OVERLAP:
+                    yield from self._results([running.popleft()])
+            yield from self._results(running)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _results[Result](self, futures: Sequence[Future[Result]]) -> list[Result]:
         # A wait without a timeout is deaf to Ctrl-C on Windows, and wherever the signal reaches another thread.
         while wait(futures, timeout=0.2).not_done:
-            pass
+            self.check()
         return [future.result() for future in futures]
 
     def check(self) -> None:

@@ -22,11 +22,6 @@ class Work(NamedTuple):
     at: Callable[[jax.Array], Any]
 
     @classmethod
-    def of_list(cls, pairs: jax.Array, width: int) -> "Work":
-        """The list ends in pairs whose lane is `width`."""
-        return cls((pairs[0] < width).sum(), lambda position: pairs[:, position])
-
-    @classmethod
     def of_ranges(cls, first: jax.Array, counts: jax.Array) -> "Work":
         """Each lane in turn, with so many blocks from its `first` on."""
         ends = jnp.cumsum(counts)
@@ -56,17 +51,23 @@ def prepare_by_tiles(prepare: Callable[..., Any], tile: int, blocks: Block, capt
     return lax.fori_loop(0, -(-count // tile), store, empty)
 
 
+def sum_over_list(quantity: str, of_block: Callable[..., jax.Array], tile: int, *args: Any, by_lane: bool) -> jax.Array:
+    """As `sum_over_tiles`, where the work is an array of pairs that ends in some whose lane is past the last."""
+    points, *data, pairs = args
+    work = Work((pairs[0] < len(points)).sum(), lambda position: pairs[:, position])
+    return sum_over_tiles(quantity, of_block, tile, points, *data, work, by_lane=by_lane)
+
+
 def sum_over_tiles(
-    quantity: str, of_block: Callable[..., jax.Array], tile: int, *args: Any, by_lane: bool = False
+    quantity: str, of_block: Callable[..., jax.Array], tile: int, *args: Any, by_lane: bool
 ) -> jax.Array:
-    """Each lane's sum over its `work`, which is a `Work` or the list for one.
+    """Each lane's sum over its part of the `Work`, which is the last argument.
 
     A card adds to one place from many threads in no fixed order. With `by_lane`, each lane's pairs lie together in
-    `work`, and are summed before they are added.
+    the work, and are summed before they are added.
     """
-    points, view, segment, captured, work = args
+    points, view, segment, captured, (count, pairs_at) = args
     width, size = points.shape
-    count, pairs_at = work if isinstance(work, Work) else Work.of_list(work, width)
 
     def of_pair(lane: jax.Array, block: jax.Array) -> jax.Array:
         return of_block(_entry(points, lane), _entry(view, lane), _entry(segment, block), captured)

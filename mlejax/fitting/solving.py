@@ -77,8 +77,11 @@ def _fit_here(
     if (plan := engine.job.plan).accelerated:
         # A full chunk for each thread.
         most = max(1, plan.workers * plan.width // (options.restarts or 1))
-    for span in trees.spans(len(wanted), most):
-        yield wanted[span], fit_slice(problem, part, engine[wanted[span]], strategy, options.cov is not None)
+
+    def fit(some: np.ndarray) -> tuple[np.ndarray, tuple[Estimates, Optima]]:
+        return some, fit_slice(problem, part, engine[some].apart(), strategy, options.cov is not None)
+
+    return threads.overlapping(fit, [wanted[span] for span in trees.spans(len(wanted), most)], plan.workers)
 
 
 def _explained(

@@ -92,9 +92,11 @@ class Layout:
 
     def push(self, u: np.ndarray, spec: np.ndarray, tangents: np.ndarray) -> np.ndarray:
         """Carry directions of shape [batch, size, any] to the natural scale, as [batch, elements, any]."""
-        return self._by_element(
-            p.transform.push(u[:, p.coordinates], p.spec(spec), tangents[:, p.coordinates]) for p in self.pieces
-        )
+        return self._linearised(u, spec)(tangents)
+
+    def _linearised(self, u: np.ndarray, spec: np.ndarray) -> transforms.Linear:
+        maps = [(p.transform.linearised(u[:, p.coordinates], p.spec(spec)), p.coordinates) for p in self.pieces]
+        return lambda tangents: self._by_element(push(tangents[:, own]) for push, own in maps)
 
     def jacobian(self, u: np.ndarray, spec: np.ndarray) -> np.ndarray:
         """The derivative of each element with respect to each coordinate."""
@@ -102,11 +104,12 @@ class Layout:
 
     def covariance(self, u: np.ndarray, spec: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         """J V J', where J is the Jacobian. At a maximum this is the inverse information on the natural scale."""
+        push = self._linearised(u, spec)
         if self.size == self.schema.elements and self._is_diagonal:
-            slopes = self.push(u, spec, np.ones((*u.shape, 1)))
+            slopes = push(np.ones((*u.shape, 1)))
             product = covariance * (slopes * slopes.mT)
         else:
-            product = self.push(u, spec, self.push(u, spec, covariance).mT)
+            product = push(push(covariance).mT)
         return (product + product.mT) / 2
 
     def coordinates_behind(self, elements: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ _ONE = Batch()
 def resolve_starts(params: Any, start: Any, fixed: Mapping[str, Any] | None, batch: Batch) -> Starts:
     faults: dict[int, str] = {}
     schema, spec = _declared(params, batch, faults)
-    if batch.guesses is not None:
+    if batch.guesses is not None and not batch.only_shapes:
         spec = _guessed(schema, _for_each_dataset(spec, batch), batch)
     if callable(start):
         spec = _for_each_dataset(spec, batch)
@@ -65,7 +65,7 @@ def resolve_starts(params: Any, start: Any, fixed: Mapping[str, Any] | None, bat
             raise ValueError(fault)
         faults.setdefault(dataset, fault)
 
-    usable = np.setdiff1d(np.arange(len(spec)), list(faults)) if len(spec) > 1 else np.zeros(1, int)
+    usable = np.delete(np.arange(len(spec)), list(faults)) if len(spec) > 1 else np.zeros(1, int)
     finite = np.isfinite(spec[usable if usable.size else [0], 1:])
     if (finite != finite[:1]).any():
         raise ValueError("A limit of a parameter is finite for some datasets and infinite for others.")

@@ -4,6 +4,8 @@
 any leading axes are a batch. Transforms hold structure alone, so that they can key compiled programs.
 """
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,6 +13,8 @@ import numpy as np
 
 ON_BOUND = 1000.0
 """A logarithm of minus this, or a logit of this size, stands for the limit itself. The map's slope there is 1."""
+
+Linear = Callable[[np.ndarray], np.ndarray]
 
 
 class Spec(NamedTuple):
@@ -53,9 +57,9 @@ class Transform:
         """For each element, a number that falls to minus infinity as it nears the edge of its constraint."""
         return np.zeros((*u.shape[:-1], self.elements))
 
-    def push(self, u: np.ndarray, spec: Spec, tangents: np.ndarray) -> np.ndarray:
-        """The Jacobian of `constrain` times `tangents`, of shape [batch, size, any]."""
-        return self._slope(u, spec)[..., None] * tangents
+    def linearised(self, u: np.ndarray, spec: Spec) -> Linear:
+        """The product with the Jacobian of `constrain`, for tangents of shape [batch, size, any]."""
+        return functools.partial(np.multiply, self._slope(u, spec)[..., None])
 
     def spreads(self, u: np.ndarray, spec: Spec, spreads: np.ndarray) -> np.ndarray:
         """How far each element moves with the best determined of its coordinates, given their spreads."""
@@ -78,8 +82,8 @@ class Held(Transform):
     def unconstrain(self, values: np.ndarray, spec: Spec) -> np.ndarray:
         return values[..., :0]
 
-    def push(self, u: np.ndarray, spec: Spec, tangents: np.ndarray) -> np.ndarray:
-        return np.zeros((len(u), self.elements, tangents.shape[-1]))
+    def linearised(self, u: np.ndarray, spec: Spec) -> Linear:
+        return lambda tangents: np.zeros((len(u), self.elements, tangents.shape[-1]))
 
 
 @dataclass(frozen=True)
@@ -143,12 +147,12 @@ class Coupled(Transform):
     def logarithmic(self) -> np.ndarray:
         return np.ones(self.size, bool)
 
-    def push(self, u: np.ndarray, spec: Spec, tangents: np.ndarray) -> np.ndarray:
+    def linearised(self, u: np.ndarray, spec: Spec) -> Linear:
         columns = self._slope(u[:, None], Spec(*(array[:, None] for array in spec)), np.eye(self.size))
-        return columns.mT @ tangents
+        return functools.partial(np.matmul, np.ascontiguousarray(columns.mT))
 
     def spreads(self, u: np.ndarray, spec: Spec, spreads: np.ndarray) -> np.ndarray:
-        slopes = np.abs(self.push(u, spec, np.eye(self.size)))
+        slopes = np.abs(self.linearised(u, spec)(np.eye(self.size)))
         return np.where(slopes > 0, slopes * spreads[:, None, :], np.inf).min(2)
 
 

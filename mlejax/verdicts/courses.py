@@ -192,7 +192,7 @@ def _mark(
     """Name the elements that go with a walked coordinate, from how they move at the last two points of its walk."""
     layout, spec, outer = runs.layout, runs.spec, ahead.outer
     (early_rates, early_errors), (rates, errors) = motion(runs, ahead.inner), motion(runs, outer)
-    point, moves = outer.solved.point, follows(runs, outer)
+    point, moves = outer.solved.point, follows(runs, outer, rates, errors)
     # What tends to a value short of its limit slows down on the way.
     closing = _closing(runs, outer)
     to_bound = (moves | (errors == 0)) & (closing > _LEAST_CLOSING) & ~(closing < _closing(runs, ahead.inner) / 2)

@@ -106,12 +106,11 @@ def motion(runs: Runs, at: ProfilePoint) -> tuple[np.ndarray, np.ndarray]:
     return layout.push(solved.point, runs.spec, at.tangent[:, :, None])[:, :, 0], np.sqrt(covariance.diagonal(0, 1, 2))
 
 
-def follows(runs: Runs, at: ProfilePoint) -> np.ndarray:
-    """The elements that move by more than a hundredth of their standard errors in a unit of the walk.
+def follows(runs: Runs, at: ProfilePoint, rates: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """The elements whose `motion` is more than a hundredth of their standard errors in a unit of the walk.
 
     Deep in a tail every error is huge, so a tenth of an element's own size counts too.
     """
-    rates, errors = motion(runs, at)
     values, (lo, hi) = runs.layout.constrain(at.solved.point, runs.spec), runs.spec[:, 1:].swapaxes(0, 1)
     sizes = np.minimum(np.minimum(values - lo, hi - values), np.maximum(np.abs(values), 1.0))
     return np.abs(rates) > np.minimum(_OF_AN_ERROR * errors, _OF_ITS_SIZE * sizes)
@@ -123,8 +122,9 @@ def _has_followed(
     """Beside an element that moves very fast, the others' rates are rounding error, which no real move bears out."""
     before, after = (runs.layout.constrain(each.solved.point, runs.spec) for each in (here, there))
     share = np.maximum(_REAL_MOVE * np.minimum(length, 1.0), np.sqrt(level))
-    least = share[:, None] * np.fmin(motion(runs, there)[1], np.abs(before))
-    return follows(runs, there) & (np.abs(after - before) >= least)
+    rates, errors = motion(runs, there)
+    least = share[:, None] * np.fmin(errors, np.abs(before))
+    return follows(runs, there, rates, errors) & (np.abs(after - before) >= least)
 
 
 def walk(
@@ -136,7 +136,7 @@ def walk(
     no, every = np.zeros(count, bool), np.arange(count)
     best, inner, outer, furthest = (trees.take(first, every) for _ in range(4))
     flags = (no.copy() for _ in ("rose", "was_level", "curable"))
-    marks = np.zeros_like(held), follows(runs, first), np.zeros(count, int), no.copy()
+    marks = np.zeros_like(held), follows(runs, first, *motion(runs, first)), np.zeros(count, int), no.copy()
     result = Walk._make([np.full(count, Side.WALL), best, inner, outer, *flags, *marks])
     wanted = np.maximum(_FIRST_FALL, _MEASURABLE * rules.level(runs.tol, base.at.error))
     step = np.where(curvature > 0, np.minimum(np.sqrt(2 * wanted / curvature), 1.0), 1.0)
@@ -188,8 +188,9 @@ def walk(
         distance[kept] += length[rises | is_level]
         result.rose[going] |= rises
         result.was_level[going] |= is_level & (distance[going] > _REAL_MOVE)
-        followed = _has_followed(some, here, there, length, level)
-        result.followers[going] |= (is_level & (solved.stop == Stop.CERTIFIED))[:, None] & followed
+        if (telling := is_level & (solved.stop == Stop.CERTIFIED)).any():
+            moves = trees.take((here, there, length, level), telling)
+            result.followers[going[telling]] |= _has_followed(some[telling], *moves)
         # After a fall or a loss it halves its step to find where that began, and otherwise doubles it.
         losses[going] += lost
         setbacks[going] += lost | falls

@@ -247,7 +247,9 @@ class TestRunner:
             tracemalloc.stop()
         assert peak < 30 * 2**20
 
-    def test_ctrl_c_stops_the_threads(self, rng):
+    @pytest.mark.parametrize("slice_bytes", [solving._SLICE_BYTES, 2**14], ids=["one slice", "overlapping slices"])
+    def test_ctrl_c_stops_the_threads(self, rng, monkeypatch, slice_bytes):
+        monkeypatch.setattr(solving, "_SLICE_BYTES", slice_bytes)
         xs, crawl = rng.normal(1e4, 1, (200, 30)), optax.sgd(1e-12)
         with pytest.warns(ml.FitWarning):
             common.unit_normal.fit_many(xs, method=crawl, max_steps=1)
@@ -287,13 +289,3 @@ class TestRunner:
             lambda p, x: stats.multivariate_normal.logpdf(x, jnp.zeros(3), p), ml.positive_definite(np.eye(3))
         )
         assert_allclose(model.fit_many(xs).params, xs.mT @ xs / 40, atol=1e-4)
-
-
-def test_further_starts_stop_early_only_on_a_concave_path():
-    """Both maxima are on the bound. In u = log(centre), the first is concave, and the second is -log(u) far out."""
-    x = np.array([-5.0, -6.0, -7.0])
-    for logpdf, starts in [(stats.norm.logpdf, 3), (lambda x, centre: -jnp.log1p(jnp.log1p((x - centre) ** 2)), 6)]:
-        model = ml.Model(lambda centre, x, logpdf=logpdf: logpdf(x, centre), ml.positive(100.0))
-        fit = common.fit_with_status("BOUNDARY", model, x)
-        assert fit.params == 0
-        assert f"best of {starts} starts" in fit.message

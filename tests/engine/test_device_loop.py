@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import mlejax as ml
 from mlejax.compiler import cache
 from mlejax.engine import device_loop, methods, plan
-from mlejax.engine.tiles import sum_over_tiles
+from mlejax.engine.tiles import sum_over_list
 from mlejax.objective.blocks import gather_blocks
 from tests import common
 
@@ -85,7 +85,7 @@ def test_sums_by_lane_keep_a_nan_to_its_own_lane(rng):
     work = np.full((2, 32), len(counts), np.int32)
     work[:, :20] = np.repeat(np.arange(len(counts)), counts), np.arange(20)
     args = jax.device_put((np.zeros((len(counts), 1)), (), terms, (), work))
-    sums = sum_over_tiles("value", lambda point, view, block, captured: block, 8, *args, by_lane=True)
+    sums = sum_over_list("value", lambda point, view, block, captured: block, 8, *args, by_lane=True)
     assert_allclose(sums, [each.sum(0) for each in np.split(terms[:20], np.cumsum(counts)[:-1])], atol=1e-14)
 
 
