@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 PEERS = $(VENV)/peers
 TESTS ?= tests
 
-.PHONY: demo test audit lint docs notebooks peers bench studies robustness
+.PHONY: demo test audit lint docs notebooks peers bench h100 studies robustness
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-demo
@@ -44,6 +44,9 @@ bench: peers
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.cluster
 
+h100: $(VENV)/.has-bench $(PEERS)/.has-cuda
+	$(BIN)/python -m benchmarks.h100
+
 studies: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.coverage
 	$(BIN)/python -m benchmarks.mixtures search
@@ -65,6 +68,13 @@ $(PEERS)/.has-glum: | $(BIN)/python
 # numba needs a NumPy before 2.6, which only the processes that run it should see.
 $(PEERS)/.has-numba: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --only-binary :all: --no-warn-conflicts --upgrade --target $(PEERS)/numba "numba>=0.68.1"
+	touch $@
+
+# The plugin must have jaxlib's version. Of CUDA it needs only the compiler.
+$(PEERS)/.has-cuda: $(VENV)/.has-bench
+	version=$$($(BIN)/python -c "import jaxlib; print(jaxlib.__version__)") && \
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(PEERS)/cuda \
+		jax-cuda13-plugin==$$version jax-cuda13-pjrt==$$version nvidia-cuda-nvcc nvidia-nvvm
 	touch $@
 
 $(BIN)/python:

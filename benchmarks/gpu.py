@@ -1,6 +1,6 @@
 """The benchmark for a GPU: a million spots of 5 x 5 pixels, as in Gpufit, and the six batches beside optimistix.
 
-Times include the covariance and the transfers.
+Times include the covariance and the transfers. Fewer of the spots are also fitted on the same machine's CPU.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import os
 # Each workload runs in a process of its own, and the card has to have room for it beside this one.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
+import jax
 import numpy as np
 
 from benchmarks.batches import report
@@ -18,6 +19,7 @@ from benchmarks.workloads import TUNED, spot
 
 MILLION_SPOTS = 64
 """The size at which there are 2**20 spots."""
+CPU_SPOTS = 4
 PEER_RUNS = 2**14
 
 
@@ -26,6 +28,11 @@ def alone(make, *args):
     _, first = timed(workload.fit_many)
     fits, seconds = timed(workload.fit_many, repeats=3)
     return f"{len(fits):,}", f"{len(fits) / seconds:,.0f}", f"{fits.converged.mean():.2%}", f"{first:.1f} s"
+
+
+def on_the_cpu(*args):
+    with jax.default_device("cpu"):
+        return alone(*args)
 
 
 if __name__ == "__main__":
@@ -37,6 +44,8 @@ if __name__ == "__main__":
 
     print_header("Fits per second", "Workload", "Datasets", "mlejax", "Converged", "First call")
     print_row("spots of 5 x 5", *in_fresh_process(alone, spot, MILLION_SPOTS * size, 5))
+    if jax.default_backend() != "cpu":
+        print_row("the same on the CPU", *in_fresh_process(on_the_cpu, spot, CPU_SPOTS * size, 5))
     if importlib.util.find_spec("optimistix"):
         report(f"The six batches at size {size:g}", TUNED, loops=False, runs=PEER_RUNS, size=size)
     else:

@@ -1,6 +1,6 @@
 """What the host would cost a GPU, measured without one: the accelerator's plan is run on the CPU.
 
-Usage: python -m benchmarks.host [DATASETS]
+Usage: python -m benchmarks.host [gammas] [spots]
 
 A read is a conversion of a device array to NumPy, which waits for the device. Host time is all that is not spent in
 compiled programs or in copies to the device, so it limits the fits per second on a card of any speed.
@@ -16,14 +16,24 @@ import jax
 import numpy as np
 
 from benchmarks.tools import in_fresh_process, print_header, print_row
-from benchmarks.workloads import spot
+from benchmarks.workloads import gamma, spot
 from mlejax.engine import plan
 
 SPOTS_AT_SIZE_1 = 2**14
 
 
-def measure(datasets):
-    workload, totals = spot(np.random.default_rng(0), datasets / SPOTS_AT_SIZE_1, 5), Counter()
+def spots(rng, datasets):
+    """Of 5 x 5 pixels. Most are so weakly determined that they get further starts."""
+    return spot(rng, datasets / SPOTS_AT_SIZE_1, 5)
+
+
+def gammas(rng, datasets):
+    """Of 50 rows, and regular."""
+    return gamma(rng, 0)._replace(data=rng.gamma(2, 2, (datasets, 50)))
+
+
+def measure(make, datasets):
+    workload, totals = make(np.random.default_rng(0), datasets), Counter()
 
     def sending(function):
         def counted(*args, **options):
@@ -70,5 +80,7 @@ def measure(datasets):
 
 if __name__ == "__main__":
     columns = "Reads", "To the device", "Back", "x data and results", "Host microseconds for a fit"
-    print_header("Spots of 5 x 5 under the accelerator's plan", "Datasets", *columns)
-    print_row(*in_fresh_process(measure, int(sys.argv[1]) if sys.argv[1:] else 30_000))
+    print_header("Under the accelerator's plan", "Workload", "Datasets", *columns)
+    for make, datasets in [(gammas, 1_000_000), (spots, 30_000)]:
+        if make.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            print_row(make.__name__, *in_fresh_process(measure, make, datasets))
