@@ -81,7 +81,7 @@ def _origin(
     """The operation where things first go wrong, with its value and those of its operands."""
     nodes = [node for node in graph.nodes if node.is_float or node.dtype == np.bool_]
     # Forward derivatives of each operation need a density that has them.
-    has_rule = any(node.name == "custom_vjp_call" for node in graph.all_nodes())
+    has_rule = "custom_vjp_call" in graph.names
     depth = order if engine.job.objective.mode.forward_hessian and not has_rule else 0
 
     def inspect(common: Any, direction: jax.Array, row: Any) -> list[list[jax.Array]]:

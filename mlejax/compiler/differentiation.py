@@ -62,7 +62,7 @@ FORWARD = Autodiff(forward_gradient=True)
 
 def find_mode(graph: Graph, parameters: int) -> Autodiff:
     """The fastest mode in which the graph has second derivatives with respect to its first inputs."""
-    if all(node.name not in _RESTRICTIVE for node in graph.all_nodes()):
+    if graph.names.isdisjoint(_RESTRICTIVE):
         return USUAL
     failures = []
     for mode in (USUAL, FORWARD, Autodiff(forward_hessian=False)):

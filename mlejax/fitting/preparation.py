@@ -87,7 +87,7 @@ def _prepare(
     def find_starts(parts: Parts, faults: Faults, start: Any, only_shapes: bool) -> Starts:
         usable = np.delete(np.arange(collection.size), list(faults)) if depends_on_data else np.arange(1)
         usable = usable if usable.size else np.arange(collection.size)
-        guesses = definition.starts and (() if only_shapes else _guesses(definition.starts, parts, usable))
+        guesses = definition.starts and _guesses(definition.starts, parts, usable)
         batch = Batch(collection.size, _reader(parts), collection.align, many, usable, only_shapes, guesses)
         return resolve_starts(definition.params, start, options.fixed, batch)
 

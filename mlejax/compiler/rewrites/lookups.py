@@ -18,7 +18,11 @@ _MOST_ELEMENTS = 16
 
 
 def with_selections(graph: Graph) -> Graph:
-    return graph.rewritten(lambda _, node: with_bodies(node, lambda body, _: body.rewritten(_selection)))
+    return graph.rewritten(lambda _, node: _within(node))
+
+
+def _within(node: Node) -> Node | None:
+    return with_bodies(node, lambda body, _: body.rewritten(_selection))
 
 
 def _selection(_: Node, node: Node) -> Node | None:
@@ -41,7 +45,7 @@ def _selection(_: Node, node: Node) -> Node | None:
             return jnp.where(functools.reduce(jnp.logical_and, hits), new, array)
 
         return call(updated, node.inputs, like=node)
-    return with_bodies(node, lambda body, _: body.rewritten(_selection))
+    return _within(node)
 
 
 def _indexed_axes(scatter: Node) -> tuple[int, ...]:

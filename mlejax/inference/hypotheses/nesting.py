@@ -104,15 +104,14 @@ def _embed(null: Subset, subset: Subset) -> Embedding:
     named = layout.unconstrain(np.where(namesake >= 0, null.values[:, namesake], subset.values), subset.spec)
     point = np.where(np.isfinite(named), named, elsewhere)
     # A null that only holds some parameters is where its names say, unless restrictions keep the full model from there.
-    as_named = (
-        np.isfinite(named).all(1) & (namesake >= 0).all() & (not (restrictions.constraints or restrictions.penalty))
-    )
-    if as_named.any():
-        as_named &= _misfits(subset, point, target) < _PERFECT
-    nested, values, nparams = as_named.copy(), layout.constrain(point, subset.spec), subset.estimates.nparams.copy()
-    if (sought := ~as_named).any():
+    is_free = not (restrictions.constraints or restrictions.penalty)
+    nested = np.isfinite(named).all(1) & (namesake >= 0).all() & is_free
+    if nested.any():
+        nested &= _misfits(subset, point, target) < _PERFECT
+    values, nparams = layout.constrain(point, subset.spec), subset.estimates.nparams.copy()
+    if (sought := ~nested).any():
         found = trees.take(_search(_least_squares(subset, target, point), sought, subset.options, elsewhere), sought)
-        point, nested[sought] = point.copy(), found.loglik > -_PERFECT
+        nested[sought] = found.loglik > -_PERFECT
         trees.put((point, values, nparams), sought, (found.point, found.values, found.nparams))
 
     faint = layout.coordinates_behind(_faint(null, layout.size)[:, namesake] & (namesake >= 0)) & layout.logarithmic
