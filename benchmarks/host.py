@@ -17,6 +17,7 @@ import numpy as np
 
 from benchmarks.tools import in_fresh_process, print_header, print_row
 from benchmarks.workloads import gamma, spot
+from mlejax.base import arrays
 from mlejax.engine import plan
 
 SPOTS_AT_SIZE_1 = 2**14
@@ -46,10 +47,10 @@ def measure(make, datasets):
         return counted
 
     def reading(function):
-        def counted(arrays, *args, **options):
-            if read := [leaf for leaf in jax.tree.leaves(arrays) if isinstance(leaf, jax.Array)]:
+        def counted(record, *args, **options):
+            if read := [leaf for leaf in jax.tree.leaves(record) if isinstance(leaf, jax.Array)]:
                 totals.update(reads=1, received=sum(leaf.nbytes for leaf in read))
-            return function(arrays, *args, **options)
+            return function(record, *args, **options)
 
         return counted
 
@@ -58,6 +59,7 @@ def measure(make, datasets):
         workload.fit_many()
         for owner, name, wrap in [
             (jax.stages.Compiled, "__call__", sending),
+            (arrays, "_program", lambda program_of: lambda function: sending(program_of(function))),
             (jax, "device_put", sending),
             (np, "asarray", reading),
             (jax, "device_get", reading),
@@ -81,6 +83,6 @@ def measure(make, datasets):
 if __name__ == "__main__":
     columns = "Reads", "To the device", "Back", "x data and results", "Host microseconds for a fit"
     print_header("Under the accelerator's plan", "Workload", "Datasets", *columns)
-    for make, datasets in [(gammas, 1_000_000), (spots, 30_000)]:
+    for make, datasets in [(gammas, 1_000_000), (spots, 100_000)]:
         if make.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print_row(make.__name__, *in_fresh_process(measure, make, datasets))

@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from mlejax.base.arrays import xp
+
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[tuple[str, Any]], Any]:
     """The leaves with their paths, and a template that holds each leaf's position.
@@ -42,15 +44,28 @@ def _walk(node: Any, path: str, is_leaf: Callable[[Any], bool], visit: Callable[
 def take[Record](record: Record, index: Any) -> Record:
     """The entries at `index` of every array in a record."""
     index = _positions(index)
-    is_list = type(index) is np.ndarray and index.ndim == 1
+    return jax.tree.map(lambda field: rows(field, index), record)
 
-    def entries(field: Any) -> Any:
-        # NumPy's `take` is several times as fast as its indexing, but first copies an array that has gaps or repeats.
-        return (
-            field.take(index, 0) if is_list and type(field) is np.ndarray and field.flags.c_contiguous else field[index]
-        )
 
-    return jax.tree.map(entries, record)
+def rows(array: Any, index: Any) -> Any:
+    # NumPy's `take` is several times as fast as its indexing, but first copies an array that has gaps or repeats.
+    is_plain = type(index) is type(array) is np.ndarray and index.ndim == 1 and array.flags.c_contiguous
+    return array.take(index, 0) if is_plain else array[index]
+
+
+def column[Record](table: Record, chosen: Any) -> Record:
+    """From a record with two leading axes, the chosen entry of each row."""
+    each = chosen.__array_namespace__().arange(len(chosen))
+    return jax.tree.map(lambda field: field[each, chosen], table)
+
+
+def where[Record](marked: Any, record: Record, otherwise: Record) -> Record:
+    """The marked rows of one record, and the rest of another."""
+
+    def of_field(a: Any, b: Any) -> Any:
+        return marked.__array_namespace__().where(marked.reshape(-1, *[1] * (b.ndim - 1)), a, b)
+
+    return jax.tree.map(of_field, record, otherwise)
 
 
 def put[Record](record: Record, index: Any, entries: Record) -> None:
@@ -68,7 +83,7 @@ def _positions(index: Any) -> Any:
 def concatenate[Record](records: Sequence[Record], axis: int = 0) -> Record:
     if len(records) == 1:
         return records[0]
-    return jax.tree.map(lambda *fields: np.concatenate(fields, axis), *records)
+    return jax.tree.map(lambda *fields: xp.concatenate(fields, axis), *records)
 
 
 def spans(total: int, size: int) -> Iterator[slice]:

@@ -1,15 +1,18 @@
 """Take a start to a verdict: repair it if need be, solve, and diagnose."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mlejax.base import trees
+from mlejax.base.arrays import highest_in_group, jit_on_device, xp
 from mlejax.base.estimates import Estimates
+from mlejax.base.selections import among
 from mlejax.engine.methods import FirstOrder
 from mlejax.engine.multipliers import are_stale, enforce, is_wide
+from mlejax.engine.random_starts import repairs, retreats
 from mlejax.engine.runs import Engine
 from mlejax.engine.strategy import NEWTON_STEPS, Strategy
 from mlejax.solvers.common import Outcome, Stop
@@ -17,7 +20,7 @@ from mlejax.solvers.information import Dense
 from mlejax.status import Ending
 from mlejax.verdicts.curvature import analyse
 from mlejax.verdicts.diagnosis import confirm, diagnose
-from mlejax.verdicts.findings import as_solved, withdraw
+from mlejax.verdicts.findings import as_solved, withdrawn
 from mlejax.verdicts.rules import is_accurate
 
 SAME_LEVEL = 1e-6
@@ -33,7 +36,7 @@ _NEAR = 0.01
 class Conditions(NamedTuple):
     """For each run, whether to use the solver's other scaling, and a value below which it is not worth a diagnosis.
 
-    Of the runs in one `contest`, only the highest is worth one.
+    Of the runs in one `contest`, which lie together, only the highest is worth one.
     """
 
     relative: np.ndarray
@@ -41,47 +44,56 @@ class Conditions(NamedTuple):
     contest: np.ndarray
 
     @classmethod
-    def usual(cls, count: int) -> "Conditions":
-        return cls(np.zeros(count, bool), np.full(count, -np.inf), np.arange(count))
-
-
-Repairs = Callable[[np.ndarray], Iterator[np.ndarray]]
-"""Given the runs whose starts are not finite, yields waves of candidates of shape [those runs, draws, coordinates]."""
+    def usual(cls, starts: np.ndarray) -> "Conditions":
+        zeros = xp.zeros_like(starts, shape=len(starts))
+        return cls(zeros != 0, zeros - np.inf, xp.cumsum(zeros == 0))
 
 
 def attempt(
-    engine: Engine, starts: np.ndarray, strategy: Strategy, repairs: Repairs, conditions: Conditions | None = None
+    engine: Engine,
+    starts: np.ndarray,
+    safe: np.ndarray | None = None,
+    conditions: Conditions | None = None,
+    *,
+    strategy: Strategy,
 ) -> Estimates:
-    conditions = conditions or Conditions.usual(len(starts))
-    result = _within_constraints(engine, starts, strategy, conditions)
-    if (invalid := np.flatnonzero(result.ending == Ending.INVALID)).size and engine.layout.size:
-        repaired = _repair(engine.plain()[invalid], starts[invalid], repairs(invalid), strategy)
-        if (found := np.isfinite(repaired).all(1)).any():
-            runs, own = invalid[found], trees.take(conditions, invalid[found])
-            trees.put(result, runs, _within_constraints(engine[runs], repaired[found], strategy, own))
-    return result
+    """A start that is not finite retreats toward one that is `safe`, or else is drawn again."""
+    conditions = conditions or Conditions.usual(starts)
+    result = _within_constraints(engine, starts, conditions, strategy)
+    invalid = (result.ending == Ending.INVALID) & (engine.layout.size > 0)
+    return among(
+        engine, invalid, partial(_from_repairs, strategy=strategy), result, starts, safe, conditions, host=True
+    )
 
 
-def _within_constraints(engine: Engine, starts: np.ndarray, strategy: Strategy, conditions: Conditions) -> Estimates:
+def _from_repairs(
+    engine: Engine, result: Estimates, starts: np.ndarray, safe: Any, conditions: Conditions, strategy: Strategy
+) -> Estimates:
+    layout = engine.layout
+    waves = repairs(layout, starts, strategy.seed) if safe is None else retreats(layout, starts, safe)
+    repaired, again = _repair(engine.plain(), starts, waves, strategy), partial(_within_constraints, strategy=strategy)
+    return among(engine, np.isfinite(repaired).all(1), again, repaired, conditions, otherwise=result)
+
+
+def _within_constraints(engine: Engine, starts: np.ndarray, conditions: Conditions, strategy: Strategy) -> Estimates:
     if engine.lagrangian is None:
-        is_retry = np.isfinite(conditions.to_beat) & (strategy.restarts is None) & strategy.is_exact
-        budget = np.where(is_retry, min(_RETRY_STEPS, strategy.max_steps), strategy.max_steps)
-        limited = strategy._replace(max_steps=budget) if is_retry.any() else strategy
-        return _with_fallbacks(
-            engine, solve(engine, starts, limited, conditions.relative), starts, strategy, conditions
-        )
+        budget = strategy.max_steps
+        if strategy.restarts is None and strategy.is_exact:
+            budget = xp.where(xp.isfinite(conditions.to_beat), min(_RETRY_STEPS, budget), budget)
+        outcome = solve(engine, starts, strategy._replace(max_steps=budget), conditions.relative)
+        return _with_fallbacks(engine, outcome, starts, strategy, conditions)
     # The warm start is for a solve from afar, and all but the first of these begin at the end of the last.
     onward = strategy._replace(rewrite=False)
     enforced = enforce(
         engine, starts, lambda some, points, runs, free: solve(some, points, onward, conditions.relative[runs], free)
     )
     if engine.has_kernel and (enforced.outcome.stop == Stop.NOT_FINITE).any():
-        return _within_constraints(engine.plain(), starts, strategy, conditions)
+        return _within_constraints(engine.plain(), starts, conditions, strategy)
     result = _with_fallbacks(enforced.engine, enforced.outcome, starts, onward, conditions)
     # A diagnosis may carry a run elsewhere, where the multipliers no longer hold it.
     unmet = enforced.unmet | are_stale(enforced, result.point)
     unmet &= ~(is_wide(engine) & (result.ending == Ending.SPIKE) & np.isfinite(engine.lagrangian.hi).all(1))
-    withdraw(result, unmet)
+    result = withdrawn(result, unmet)
     result.ending[unmet] = np.where(enforced.unmet, Ending.UNMET, Ending.STALLED)[unmet]
     return result._replace(active=enforced.active)
 
@@ -90,16 +102,17 @@ def _with_fallbacks(
     engine: Engine, outcome: Outcome, starts: np.ndarray, strategy: Strategy, conditions: Conditions
 ) -> Estimates:
     """A density may have needless NaN derivatives."""
+
+    def again(some: Engine, first: Estimates, starts: np.ndarray, own: Conditions) -> Estimates:
+        if (guarded := some.guarded()) is None:
+            return first
+        second = _judge(guarded, solve(guarded, starts, strategy, own.relative), starts, strategy, own)
+        better = (second.ending <= Ending.SPIKE) | ~(second.objective < first.objective)
+        return trees.where(better & (second.ending != Ending.INVALID), second, first)
+
     result = _judge(engine, outcome, starts, strategy, conditions)
-    ending = result.ending
-    failed = result.undefined & (ending >= Ending.OUT_OF_STEPS) & (ending != Ending.ABANDONED)
-    if failed.any() and (fallback := engine[failed].guarded()) is not None:
-        points, own = trees.take((starts, conditions), failed)
-        second = _judge(fallback, solve(fallback, points, strategy, own.relative), points, strategy, own)
-        better = (second.ending <= Ending.SPIKE) | ~(second.objective < result.objective[failed])
-        better &= second.ending != Ending.INVALID
-        trees.put(result, np.flatnonzero(failed)[better], trees.take(second, better))
-    return result
+    failed = result.undefined & (result.ending >= Ending.OUT_OF_STEPS) & (result.ending != Ending.ABANDONED)
+    return among(engine, failed, again, result, starts, conditions, host=True)
 
 
 def solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any, free: Any = True) -> Outcome:
@@ -110,8 +123,7 @@ def solve(engine: Engine, starts: np.ndarray, strategy: Strategy, relative: Any,
     if strategy.optimiser is None:
         warm = strategy.rewrite and strategy.default_steps
         return engine.approximate().maximise(starts, strategy.max_steps, warm_start=warm, relative=relative, free=free)
-    observations = engine.job.observations[engine.dataset]
-    return engine.run(FirstOrder(strategy.optimiser, engine.tol, starts, observations, strategy.max_steps))
+    return engine.run(FirstOrder(strategy.optimiser, engine.tol, starts, engine.observations, strategy.max_steps))
 
 
 def _judge(
@@ -121,17 +133,18 @@ def _judge(
 
     def recorded(found: Estimates, runs: Any, solved: Outcome, finishing: Any = 0) -> Estimates:
         history = {"origin": starts[runs].copy(), "concave": solved.concave, "skew": solved.skew}
-        return found._replace(**history, finishing=finishing + 0 * found.steps, active=np.zeros((count, 0), bool)[runs])
+        return found._replace(**history, finishing=finishing + 0 * found.steps, active=found.unknown[:, :0])
 
-    unsettled = np.isin(outcome.stop, [Stop.HALTED, Stop.OUT_OF_STEPS])
-    outcome.stop[unsettled & (outcome.value < conditions.to_beat)] = Stop.ABANDONED
+    outcome = _abandoned(outcome, _is_unsettled(outcome) & (outcome.value < conditions.to_beat))
     if strategy.is_exact and engine.layout.size:
         outcome = confirm(plain, outcome, starts, strategy.max_steps)
         if engine.has_kernel:
-            _solve_where_terms_cancel(plain, outcome, strategy.max_steps)
+            # A kernel's information loses twice as many digits as the value does, so the plain path has the last word.
+            cancels = (outcome.stop == Stop.CERTIFIED) & (outcome.at.error > _CANCELLED * outcome.at.magnitude)
+            outcome = among(plain, cancels, _solved_plainly, outcome, strategy.max_steps)
         engine.job.unconfirmed.clear()
         findings = _diagnose_the_best(plain, outcome, starts, strategy.max_steps, conditions)
-        skew = np.where(outcome.stop == Stop.CERTIFIED, outcome.skew, 0.0 if engine.lagrangian else np.inf)
+        skew = xp.where(outcome.stop == Stop.CERTIFIED, outcome.skew, 0.0 if engine.lagrangian else np.inf)
         return recorded(findings, ..., outcome._replace(skew=skew))
 
     size = engine.layout.size if strategy.hessian else 0
@@ -159,36 +172,48 @@ def _judge(
     return findings
 
 
-def _solve_where_terms_cancel(plain: Engine, outcome: Outcome, max_steps: int) -> None:
-    """A kernel's information loses twice as many digits as the value does, so the plain path has the last word."""
-    if (some := (outcome.stop == Stop.CERTIFIED) & (outcome.at.error > _CANCELLED * outcome.at.magnitude)).any():
-        again, before = plain[some].maximise(outcome.point[some], max_steps, bounded=True), trees.take(outcome, some)
-        history = {"steps": again.steps + before.steps, "skew": np.maximum(again.skew, before.skew)}
-        trees.put(outcome, some, again._replace(concave=again.concave & before.concave, **history))
+def _solved_plainly(plain: Engine, before: Outcome, max_steps: int) -> Outcome:
+    again = plain.maximise(before.point, max_steps, bounded=True)
+    history = {"steps": again.steps + before.steps, "skew": xp.maximum(again.skew, before.skew)}
+    return again._replace(concave=again.concave & before.concave, **history)
 
 
 def _diagnose_the_best(
     engine: Engine, outcome: Outcome, starts: np.ndarray, max_steps: int, conditions: Conditions
 ) -> Estimates:
-    """The runs that need a diagnosis get it from the top down, until one of each contest reaches a supremum."""
-    stop, value = outcome.stop, outcome.value
-    waiting = np.isin(stop, [Stop.HALTED, Stop.OUT_OF_STEPS])
-    findings = diagnose(engine, outcome._replace(stop=np.where(waiting, Stop.ABANDONED, stop)), starts, max_steps)
-    contest = np.unique(conditions.contest, return_inverse=True)[1]
-    for turn in itertools.count():
-        if not waiting.any():
-            break
-        reached = np.full(contest.max() + 1, -np.inf)
-        np.maximum.at(reached, contest, np.where(findings.reached, findings.objective, -np.inf))
-        np.maximum.at(reached, contest, np.where(findings.ending == Ending.WALL, findings.objective + 1, -np.inf))
-        waiting &= ~(value < np.maximum(conditions.to_beat, reached[contest] + SAME_LEVEL))
-        order = np.flatnonzero(waiting)[np.lexsort((-value[waiting], contest[waiting]))]
-        # Where the highest fails, as on a spike, the rest are likely to, and take their turns together.
-        chosen = np.sort(order if turn else order[np.diff(contest[order], prepend=-1) != 0])
-        if chosen.size:
-            trees.put(findings, chosen, diagnose(engine[chosen], *trees.take((outcome, starts), chosen), max_steps))
-        waiting[chosen] = False
+    """Of the runs that need a diagnosis, the highest of each contest gets one. If it fails, as on a spike, the rest are
+    likely to, and take their turns together."""
+    waiting = _is_unsettled(outcome)
+    findings = diagnose(engine, _abandoned(outcome, waiting), starts, max_steps)
+    for highest_only in (True, False):
+        chosen = _worth_a_diagnosis(findings, outcome.value, waiting, conditions, np.int64(len(engine)), highest_only)
+        findings = among(engine, chosen, diagnose, outcome, starts, max_steps, otherwise=findings)
+        waiting = waiting & ~chosen
     return findings
+
+
+def _is_unsettled(outcome: Outcome) -> np.ndarray:
+    return (outcome.stop == Stop.HALTED) | (outcome.stop == Stop.OUT_OF_STEPS)
+
+
+def _abandoned(outcome: Outcome, marked: np.ndarray) -> Outcome:
+    return outcome._replace(stop=xp.where(marked, int(Stop.ABANDONED), outcome.stop))
+
+
+@jit_on_device
+def _worth_a_diagnosis(
+    findings: Estimates, value: np.ndarray, waiting: np.ndarray, conditions: Conditions, in_use: Any, highest_only: bool
+) -> np.ndarray:
+    """The waiting runs that are above any supremum of their contest. Only the first `in_use` rows take part."""
+    row, contest = np.arange(len(value)), conditions.contest
+    contest = xp.cumsum((xp.diff(contest, prepend=contest[:1] - 1) != 0) | (row == in_use)) - 1
+    reached = xp.where(findings.reached, findings.objective, -np.inf)
+    reached = highest_in_group(xp.where(findings.ending == Ending.WALL, findings.objective + 1, reached), contest)
+    waiting = waiting & ~(value < xp.maximum(conditions.to_beat, reached + SAME_LEVEL))
+    if highest_only:
+        for rank in (xp.nan_to_num(value, nan=-np.inf), -1.0 * row):
+            waiting &= rank == highest_in_group(xp.where(waiting, rank, -np.inf), contest)
+    return waiting
 
 
 def _repair(engine: Engine, starts: np.ndarray, waves: Iterator[np.ndarray], strategy: Strategy) -> np.ndarray:

@@ -19,6 +19,7 @@ from mlejax.objective.blocks import BlockIndex, block_counts, gather_blocks, ind
 from mlejax.objective.likelihood import Block, Objective
 from mlejax.objective.summands import View
 from mlejax.objective.terms import AddedTerm, SumOfTerms
+from mlejax.objective.total import RunData
 
 
 class Gathered(NamedTuple):
@@ -51,16 +52,14 @@ class Job(NamedTuple):
 class Chunk:
     """Up to `plan.width` lanes. Each pair of a lane and a block of its dataset is one unit of work."""
 
-    def __init__(self, job: Job, dataset: np.ndarray, view: View, added: tuple[AddedTerm, ...], workers: int) -> None:
-        self.job, self.workers = job, workers
+    def __init__(self, job: Job, dataset: np.ndarray, view: View, added: tuple[AddedTerm, ...]) -> None:
+        self.job, self.workers = job, job.plan.workers
         self.count, self.width = len(dataset), job.plan.width
         self.padding = np.minimum(np.arange(self.width), self.count - 1)
         """An index that fills the chunk's width by repeating the last lane."""
         self.terms = SumOfTerms.of(added, job.objective.layout)
         by_lane = view, tuple(each.setting for each in added)
         self.view, self.settings = trees.take(by_lane, self.padding)
-        if job.plan.accelerated:
-            self.view, self.settings = jax.device_put((self.view, self.settings))
         self.term_arrays = tuple(each.captured for each in added)
         members, index, segments = _gathered_for(job, dataset)
         self.index: BlockIndex = index
@@ -68,6 +67,10 @@ class Chunk:
         counts, member = block_counts(job.datasets.lengths[members], job.plan.rows), np.searchsorted(members, dataset)
         self.block_count, self.first_block = counts[member], (np.cumsum(counts) - counts)[member]
         self._programs: dict[Hashable, Program] = {}
+
+    @property
+    def run_data(self) -> RunData:
+        return RunData(self.view, self.settings, self.first_block[self.padding], self.block_count[self.padding])
 
     @cached_property
     def _pairs(self) -> list[np.ndarray]:

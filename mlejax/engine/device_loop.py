@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from mlejax.base import trees
+from mlejax.base.arrays import is_on_device, jit_on_device, padded
 from mlejax.compiler.cache import compiled
 from mlejax.compiler.one_kernel import as_one_kernel
 from mlejax.engine import lanes
@@ -59,34 +60,31 @@ class _Progress(NamedTuple):
     outcomes: Any
 
 
-class NewtonOnDevice:
+class NewtonOnDevice(NamedTuple):
     """For runs whose blocks are on the device all at once. See `methods.Newton` for `bounded`.
 
     With `as_evaluated`, an outcome has the last evaluation, even if that is not finite. So one program does for both.
     """
 
-    def __init__(self, settings: newton.Settings, start: newton.Setup, bounded: bool, as_evaluated: bool) -> None:
-        self._settings, self._start, self._bounded, self._as_evaluated = settings, start, bounded, as_evaluated
+    settings: newton.Settings
+    start: newton.Setup
+    bounded: bool
+    as_evaluated: bool
 
-    def solve(self, chunk: Chunk, runs: np.ndarray) -> Outcome:
-        job, plan, size = chunk.job, chunk.job.plan, len(self._start.point)
-        start = self._start.of(runs)
+    def solve(self, chunk: Chunk, runs: RunData, count: int) -> Outcome:
+        """For the first `count` starts. The outcome is on the device if they are."""
+        job, plan, (size, rows) = chunk.job, chunk.job.plan, self.start.point.shape
         # The lanes read the next starts as one slice, which may reach past the last run.
-        starts = np.zeros((plan.width + plan.narrow, lanes.length(_start_like(size))))
-        starts[: len(runs)] = lanes.columns(start).T
-        own = RunData(chunk.view, chunk.settings, chunk.padded(chunk.first_block), chunk.padded(chunk.block_count))
-        common = CommonData(chunk.only_segment(), job.captured, chunk.term_arrays)
-        switches = np.int64(len(runs)), np.int64(plan.budget), np.bool_(self._bounded), np.bool_(self._as_evaluated)
-        inputs = _Inputs(starts, own, common, self._settings, *switches)
+        starts = _as_table(self.start, plan.width + plan.narrow)
+        switches = np.int64(count), np.int64(plan.budget), np.bool_(self.bounded), np.bool_(self.as_evaluated)
+        inputs = _Inputs(starts, runs, _common(chunk), self.settings, *switches)
         # The loop may be resumed many times.
         inputs = jax.device_put(inputs) if plan.accelerated else inputs
-        idle = np.full((lanes.length(lanes.state_like(size)), plan.narrow), float(Stop.HALTED))
-        table = plan.width, lanes.length(_outcome_like(size))
-        outcomes = compiled(("zeros", table), partial(jnp.zeros, table))()
-        progress = _Progress(idle, np.zeros(plan.narrow, int), np.int64(0), outcomes)
+        sizes = size, plan.narrow, plan.width
+        progress = compiled(("idle", sizes), partial(_idle, *sizes))()
 
         # An examination of the plain path will want the bounds, and is spared a second compilation.
-        can_bound = self._bounded or (job.objective.kernel is None and type(job.objective) is Objective)
+        can_bound = self.bounded or (job.objective.kernel is None and type(job.objective) is Objective)
         shape = _Pass(job.objective, chunk.terms, can_bound, min(plan.tile, plan.narrow), plan.by_lane, plan.fused)
         key = "newton loop", job.objective.key, chunk.terms.key, *shape[2:]
         function, serial = (partial(_passes, shape, is_serial) for is_serial in (False, True))
@@ -94,7 +92,41 @@ class NewtonOnDevice:
         while jax.device_get(unfinished):
             job.threads.tick()
             progress, unfinished = program(progress, inputs)
-        return runs_first(lanes.columns_as(_outcome_like(size), chunk.cropped(progress.outcomes).T))
+        return _as_outcome(progress.outcomes if is_on_device(starts) else jax.device_get(progress.outcomes), size, rows)
+
+
+def sums_at(chunk: Chunk, runs: RunData, points: jax.Array, count: int, quantity: str) -> jax.Array:
+    """As `Chunk.sums`, for the first `count` of some points that are on the device."""
+    plan = chunk.job.plan
+    shape = _Pass(chunk.job.objective, chunk.terms, False, plan.tile, plan.by_lane, plan.fused)
+
+    def of_the_first(common: CommonData, runs: RunData, points: jax.Array, count: jax.Array) -> jax.Array:
+        return _sums(shape, False, common, runs, points, quantity, jnp.arange(len(points)) < count)
+
+    args = _common(chunk), runs, padded(points, plan.width), np.int64(count)
+    key = quantity, "on the device", shape.objective.key, shape.terms.key, *shape[2:]
+    return compiled(key, of_the_first, *args)(*args)[: len(points)]
+
+
+def _common(chunk: Chunk) -> CommonData:
+    return CommonData(chunk.only_segment(), chunk.job.captured, chunk.term_arrays)
+
+
+def _idle(size: int, count: int, runs: int) -> _Progress:
+    state = jnp.full((lanes.length(lanes.state_like(size)), count), float(Stop.HALTED), float)
+    return _Progress(
+        state, jnp.zeros(count, int), jnp.zeros((), int), jnp.zeros((runs, lanes.length(_outcome_like(size))))
+    )
+
+
+@jit_on_device
+def _as_table(start: newton.Setup, rows: int) -> Any:
+    return padded(lanes.columns(start.of(slice(None))).T, rows)
+
+
+@jit_on_device
+def _as_outcome(table: Any, size: int, rows: int) -> Outcome:
+    return runs_first(lanes.columns_as(_outcome_like(size), table[:rows].T))
 
 
 @cache

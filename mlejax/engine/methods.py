@@ -123,8 +123,8 @@ class FirstOrder:
         state.stop[chunk.count :] = Stop.HALTED
         work = job.objective.density.cost.work * job.plan.rows * int(chunk.block_count.max()) * job.plan.width
         steps = np.int64(np.clip(_WORK_PER_PASS // work, 1, 1000))
-        runs = RunData(chunk.view, chunk.settings, chunk.first_block[chunk.padding], chunk.block_count[chunk.padding])
-        args = jax.device_put((runs, CommonData(chunk.all_blocks, job.captured, chunk.term_arrays), self._tol, steps))
+        common = CommonData(chunk.all_blocks, job.captured, chunk.term_arrays)
+        args = jax.device_put((chunk.run_data, common, self._tol, steps))
         function = partial(_first_order_steps, self._optimiser, Total(job.objective, chunk.terms))
         program = compiled(("first order", self._key, job.objective.key, chunk.terms.key), function, state, *args)
         return chunk.cropped(iterate(lambda state, _: program(state, *args), state, stragglers, job.threads.tick))

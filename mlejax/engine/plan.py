@@ -26,6 +26,8 @@ _WORTH_OPTIMISING = 2**17
 """With less work than these in a pass, rewriting and XLA's optimiser each take longer than they save."""
 _WORTH_LOOPING = 256
 """In runs. The loop compiles the solver's step again for each density, which fewer do not repay on a CPU."""
+_WORTH_RESIDING = 1024
+"""In runs, before an accelerator's factor. NumPy judges fewer in less time than the verdicts take to compile."""
 _STEP_WORK = 16
 """A lane's step, in array elements for each one of an inversion."""
 _MOST_RECENT = 8
@@ -102,6 +104,9 @@ class Plan(NamedTuple):
     """Whether the loop over passes is on the device, for datasets that fit a segment."""
     recent: int
     """The chunks whose blocks are kept."""
+    resides: bool
+    """Whether restarts and verdicts are on the device too, unless the runs that need them are as `few` as this."""
+    few: int
 
     def narrowed(self, runs: int, blocks: int) -> "Plan":
         """For a chunk whose runs have so many blocks in all. Padding would be sent to an accelerator and read back."""
@@ -210,6 +215,8 @@ def make_plan(objective: Objective, lengths: np.ndarray, restarts: int, hessian:
         budget=max(1, _WORK_PER_CALL * factor // (rows * work + _STEP_WORK * (size + 2) ** 3)),
         looped=looped,
         recent=int(np.clip(kept // (8 * capacity * rows * stored), 1, _MOST_RECENT)) if looped else 1,
+        resides=factor > 1 and len(lengths) * restarts >= _WORTH_RESIDING * factor,
+        few=_NARROWEST,
     )
 
 

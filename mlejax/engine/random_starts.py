@@ -1,10 +1,12 @@
 """Other starts. The k-th draw for a dataset depends on the seed, k and that dataset alone, never on the batch."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mlejax.base import trees
+from mlejax.base.arrays import jit_on_device, xp
 from mlejax.parameters.layout import Layout
 
 _REPAIR_DRAWS = 128
@@ -23,6 +25,7 @@ class FirstRun(NamedTuple):
     spec: np.ndarray
 
 
+@jit_on_device
 def restarts(layout: Layout, marks: FirstRun, seed: int, numbers: range) -> np.ndarray:
     """Starts of shape [datasets, draws, coordinates].
 
@@ -31,8 +34,8 @@ def restarts(layout: Layout, marks: FirstRun, seed: int, numbers: range) -> np.n
     """
     logarithmic = layout.logarithmic
     around_end = _DataScale(layout, marks)
-    own = np.where(marks.start != 0, np.abs(marks.start), 1.0)
-    reached = np.where(np.isfinite(marks.spread) & ~logarithmic, np.abs(marks.end), 0.0)
+    own = xp.where(marks.start != 0, xp.abs(marks.start), 1.0)
+    reached = xp.where(xp.isfinite(marks.spread) & ~logarithmic, xp.abs(marks.end), 0.0)
     draws = []
     for number in numbers:
         rng = np.random.default_rng([seed, number])
@@ -40,13 +43,13 @@ def restarts(layout: Layout, marks: FirstRun, seed: int, numbers: range) -> np.n
         if number % 2:
             draw = around_end.draw(rng, 1.0 if number % 4 == 1 else 3.0)
         elif number % 4:
-            scaled = np.where(marks.start != 0, marks.start * np.exp(z * (0.5 + 2 * width)), z * 10 ** (-3 * width))
-            draw = np.where(logarithmic, marks.start * (number % 8 == 6) + z * (1 + 3 * width), scaled)
+            scaled = xp.where(marks.start != 0, marks.start * np.exp(z * (0.5 + 2 * width)), z * 10 ** (-3 * width))
+            draw = xp.where(logarithmic, marks.start * (number % 8 == 6) + z * (1 + 3 * width), scaled)
         else:
-            size = np.maximum(own * 10 ** (2 * width - 1), reached.max(1, keepdims=True) * (number % 8 == 0))
-            draw = np.where(logarithmic, marks.start + z + 5 * width, marks.start + z * size)
-        draws.append(np.where(np.isfinite(draw), draw, marks.start + z))
-    return np.stack(draws, axis=1)
+            size = xp.maximum(own * 10 ** (2 * width - 1), reached.max(1, keepdims=True) * (number % 8 == 0))
+            draw = xp.where(logarithmic, marks.start + z + 5 * width, marks.start + z * size)
+        draws.append(xp.where(xp.isfinite(draw), draw, marks.start + z))
+    return xp.stack(draws, axis=1)
 
 
 class _DataScale:
@@ -55,36 +58,38 @@ class _DataScale:
     def __init__(self, layout: Layout, marks: FirstRun) -> None:
         self._layout, self._given = layout, marks.spec
         anchored = marks.spread < _ADRIFT
-        self._logs = np.where(anchored, marks.end, marks.start)
-        self._values = layout.constrain(marks.end, marks.spec)
-        self._spreads = np.zeros_like(self._values)
-        each = np.arange(len(marks.end))[:, None]
+        values, logs = layout.constrain(marks.end, marks.spec), []
+        self._around: list[Any] = []
+        """For each piece, the values to draw around and their spreads, or None if it has only logarithms."""
         for piece in layout.pieces:
-            where, u = piece.coordinates, marks.end[:, piece.coordinates]
-            if piece.transform.size and not layout.logarithmic[where].all():
+            where, own = piece.coordinates, values[:, piece.elements]
+            u, start, firm = marks.end[:, where], marks.start[:, where], anchored[:, where]
+            if not layout.logarithmic[where].all():
                 spreads = piece.transform.spreads(u, piece.spec(marks.spec), marks.spread[:, where])
-                best = spreads.argmin(1)[:, None]
-                adrift = ~(spreads < _FAR_LOOSER * spreads[each, best])
-                values = self._values[:, piece.elements]
-                self._values[:, piece.elements] = np.where(adrift, values[each, best], values)
-                self._spreads[:, piece.elements] = np.where(adrift, spreads[each, best], spreads)
-            elif piece.transform.is_elementwise and piece.transform.size:
-                best = marks.spread[:, where].argmin(1)[:, None]
-                lead = np.where(anchored[:, where][each, best], u[each, best], marks.start[:, where])
-                self._logs[:, where] = np.where(anchored[:, where], u, lead)
-            else:
-                self._logs[:, where] = np.where(anchored[:, where].all(1, keepdims=True), u, marks.start[:, where])
+                best = trees.take(trees.column((own, spreads), spreads.argmin(1)), np.s_[:, None])
+                adrift = ~(spreads < _FAR_LOOSER * best[1])
+                self._around.append((xp.where(adrift, best[0], own), xp.where(adrift, best[1], spreads)))
+                logs.append(u)
+                continue
+            self._around.append(None)
+            if piece.transform.is_elementwise and piece.transform.size:
+                lead, is_firm = trees.column((u, firm), marks.spread[:, where].argmin(1))
+                start = xp.where(is_firm[:, None], lead[:, None], start)
+            logs.append(xp.where(firm if piece.transform.is_elementwise else firm.all(1, keepdims=True), u, start))
+        self._logs = xp.hstack(logs)
 
     def draw(self, rng: np.random.Generator, width: float) -> np.ndarray:
-        layout = self._layout
-        values = self._values + width * self._spreads * rng.normal(size=self._values.shape[1])
-        points = self._logs + width / 2 * rng.normal(size=layout.size)
-        for piece in layout.pieces:
-            if not layout.logarithmic[piece.coordinates].all():
-                drawn = values[:, piece.elements]
-                drawn = drawn if piece.transform.is_elementwise else np.sort(drawn)
-                points[:, piece.coordinates] = piece.transform.unconstrain(drawn, piece.spec(self._given))
-        return points
+        layout, parts = self._layout, []
+        z = width * rng.normal(size=layout.schema.elements)
+        logs = self._logs + width / 2 * rng.normal(size=layout.size)
+        for piece, around in zip(layout.pieces, self._around, strict=True):
+            if around is None:
+                parts.append(logs[:, piece.coordinates])
+                continue
+            drawn = around[0] + around[1] * z[piece.elements]
+            drawn = drawn if piece.transform.is_elementwise else xp.sort(drawn)
+            parts.append(piece.transform.unconstrain(drawn, piece.spec(self._given)))
+        return xp.hstack(parts)
 
 
 def repairs(layout: Layout, starts: np.ndarray, seed: int) -> Iterator[np.ndarray]:
@@ -104,8 +109,8 @@ def repairs(layout: Layout, starts: np.ndarray, seed: int) -> Iterator[np.ndarra
         yield np.stack([draw(number) for number in range(first, first + _WAVE)], axis=1)
 
 
-def retreats(layout: Layout, draws: np.ndarray, safe: np.ndarray, runs: np.ndarray) -> Iterator[np.ndarray]:
+def retreats(layout: Layout, draws: np.ndarray, safe: np.ndarray) -> Iterator[np.ndarray]:
     """Candidates for restarts at which the likelihood is not finite: ever closer to a start at which it is."""
     draws, safe = (layout.off_bounds(points, np.zeros_like(points), 20.0) for points in (draws, safe))
     for shares in ([0.7, 0.5], [0.3, 0.1], [0.01, 0.001]):
-        yield safe[runs, None] + np.array(shares)[:, None] * (draws - safe)[runs, None]
+        yield safe[:, None] + np.array(shares)[:, None] * (draws - safe)[:, None]

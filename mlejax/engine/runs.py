@@ -1,14 +1,17 @@
 """Evaluate or maximise the likelihood for any list of runs. Every fit, retry and diagnosis comes through here."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from mlejax.base import trees
+from mlejax.base.arrays import xp
+from mlejax.base.selections import Everything, Selection
 from mlejax.compiler import smoothing
 from mlejax.compiler.differentiation import FORWARD, USUAL
 from mlejax.engine.chunk import Chunk, Job
@@ -53,6 +56,10 @@ class Engine:
     def lengths(self) -> np.ndarray:
         return self.job.datasets.lengths[self.dataset]
 
+    @property
+    def observations(self) -> np.ndarray:
+        return self.job.observations[self.dataset]
+
     @cached_property
     def _blocks(self) -> np.ndarray:
         return block_counts(self.lengths, self.job.plan.rows)
@@ -64,6 +71,25 @@ class Engine:
         finders = smoothing.kinks, smoothing.comparisons, smoothing.domains
         switches = any(find(density.graph, density.parameters) for density in densities for find in finders)
         return self.view.smoothing is None and objective.mode == USUAL and switches
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def select(self, marked: np.ndarray, each: int | None = None, host: bool = False) -> list[Selection]:
+        if not (index := np.flatnonzero(marked)).size:
+            return []
+        return [(Everything if len(index) == len(self) and not host else Selection)(index, len(index))]
+
+    def subset(self, selection: Selection) -> "Engine":
+        return self if isinstance(selection, Everything) else self[selection.index]
+
+    def repeated(self, times: int) -> "Engine":
+        """Each run so many times in a row."""
+        return self[np.repeat(np.arange(len(self)), times)]
+
+    def fetched[Record](self, record: Record) -> Record:
+        """A record with a row for each run, in NumPy."""
+        return record
 
     def __getitem__(self, runs: Any) -> "Engine":
         added = tuple(each._replace(setting=trees.take(each.setting, runs)) for each in self.added)
@@ -104,7 +130,7 @@ class Engine:
     def has_kernel(self) -> bool:
         return self.job.objective.kernel is not None
 
-    def plain(self) -> "Engine":
+    def plain(self) -> Self:
         """The same runs, without the kernel."""
         if not self.has_kernel:
             return self
@@ -118,14 +144,14 @@ class Engine:
         engine = self._with(Objective(density, self.layout, density.guarded or density.graph, FORWARD))
         return replace(engine, added=tuple(each._replace(term=each.term.with_guards()) for each in self.added))
 
-    def _with(self, objective: Objective) -> "Engine":
+    def _with(self, objective: Objective) -> Self:
         plan = self.job.plan._replace(tile=self.job.plan.plain_tile)
         return replace(self, job=self.job._replace(objective=objective, plan=plan))
 
     def evaluate(self, points: np.ndarray, quantity: str = "second_order") -> Evaluation:
         """The objective at a point for each run, with the runs on the first axis."""
-        if quantity == "second_order" and self._loops and points.shape[1]:
-            return self._on_device(self._settings(), newton.Setup(points.T, 0), False, as_evaluated=True).at
+        if quantity == "second_order" and self.loops and points.shape[1]:
+            return self._on_device(NewtonOnDevice(self._settings(), newton.Setup(points.T, 0), False, True)).at
         return unpack(self._sums(points, quantity), points.shape[1])
 
     def values(self, points: np.ndarray) -> np.ndarray:
@@ -136,8 +162,24 @@ class Engine:
 
     def bounded_values(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log-likelihood on the plain path, without any smoothing, and a bound on its rounding error."""
-        value, error = self.plain()._sums(points, "bounded_value").T
+        value, error = xp.unstack(self.plain()._sums(points, "bounded_value"), axis=1)
         return value, error
+
+    def values_around(self, trials: np.ndarray) -> np.ndarray:
+        """As `values`, for points of shape [runs, trials, coordinates]."""
+        count, each, size = trials.shape
+        return self.repeated(each).values(trials.reshape(-1, size)).reshape(count, each)
+
+    def entries(self, read: int, places: np.ndarray, elements: np.ndarray) -> np.ndarray:
+        """For each run, some `elements` of a column that the density reads, at such shares of the way down its rows."""
+        datasets, dataset = self.job.datasets, self.dataset
+        if (source := datasets.sources[self.job.reads[read]]).role == "constant":
+            return source.take(dataset, dataset).reshape(len(self), -1)[:, elements].astype(float)
+        lengths = self.lengths[:, None, None]
+        positions = datasets.offsets[dataset, None, None] + (places * lengths).astype(int)
+        rows = source.take(dataset, datasets.rows(positions.clip(max=datasets.offsets[-1] - 1)))
+        found = np.take_along_axis(rows.reshape(*positions.shape, -1), elements[None, :, :, None], 3)[..., 0]
+        return np.where(lengths > 0, found.astype(float), np.nan)
 
     def _sums(self, points: np.ndarray, quantity: str) -> np.ndarray:
         def of_chunk(runs: np.ndarray, chunk: Chunk) -> np.ndarray:
@@ -157,9 +199,9 @@ class Engine:
     ) -> Outcome:
         """Newton's method from a point for each run. See `Newton` for `bounded`, and `newton.Setup` for `per_run`."""
         settings = self._settings(anchored)
-        start = newton.Setup(points.T, max_steps, **{name: np.transpose(value) for name, value in per_run.items()})
-        if self._loops:
-            return self._on_device(settings, start, bounded)
+        start = newton.Setup(points.T, max_steps, **{name: xp.transpose(value) for name, value in per_run.items()})
+        if self.loops:
+            return self._on_device(NewtonOnDevice(settings, start, bounded, False))
         method = Newton(settings, start, warm_start, bounded)
         outcome = self.run(method)
         return outcome._replace(steps=outcome.steps + method.warm_steps)
@@ -176,7 +218,7 @@ class Engine:
         )
 
     @property
-    def _loops(self) -> bool:
+    def loops(self) -> bool:
         """Each dataset must fit a segment, and no pass may take so long that Ctrl-C goes unheard."""
         plan = self.job.plan
         if not plan.looped:
@@ -184,14 +226,10 @@ class Engine:
         longest = np.sort(self._blocks)[-plan.narrow :]
         return bool(longest[-1] <= plan.capacity and longest.sum() <= max(plan.budget, plan.narrow))
 
-    def _on_device(
-        self, settings: newton.Settings, start: newton.Setup, bounded: bool, as_evaluated: bool = False
-    ) -> Outcome:
-        method = NewtonOnDevice(settings, start, bounded, as_evaluated)
-
+    def _on_device(self, method: NewtonOnDevice) -> Outcome:
         def of_chunk(runs: np.ndarray, chunk: Chunk) -> Outcome:
-            outcome = method.solve(chunk, runs)
-            self.job.threads.finish(0 if as_evaluated else len(runs))
+            outcome = method._replace(start=method.start.of(runs)).solve(chunk, chunk.run_data, len(runs))
+            self.job.threads.finish(0 if method.as_evaluated else len(runs))
             return outcome
 
         return trees.concatenate(self._map_chunks(of_chunk, np.arange(len(self.dataset))))
@@ -225,17 +263,25 @@ class Engine:
             trees.put(outcome, runs, later)
         return outcome
 
-    def _map_chunks(self, function: Any, runs: np.ndarray) -> list[Any]:
+    def chunk(self) -> Chunk:
+        """Of all the runs."""
+        job = self.job._replace(plan=self.job.plan.narrowed(len(self.dataset), self._blocks.sum()))
+        return Chunk(job, self.dataset, self.view._replace(spec=self.spec), self.added)
+
+    def _map_chunks(self, function: Callable[[np.ndarray, Chunk], Any], runs: np.ndarray) -> list[Any]:
+        return self.map_parts(lambda some, part: function(some, part.chunk()), runs)
+
+    def map_parts(self, function: Callable[[np.ndarray, "Engine"], Any], runs: np.ndarray) -> list[Any]:
         """Threads take whole chunks if there are several, and otherwise the segments of the only one."""
         groups = self._split(runs)
         workers, devices = self.job.plan.workers, self.job.plan.devices
 
         def call(number: int) -> Any:
-            part, own_workers = self[groups[number]], workers if len(groups) == 1 else 1
-            with jax.default_device(devices[number % len(devices)]):
-                job = self.job._replace(plan=self.job.plan.narrowed(len(part.dataset), part._blocks.sum()))
-                chunk = Chunk(job, part.dataset, part.view._replace(spec=part.spec), part.added, own_workers)
-                return function(groups[number], chunk)
+            part, device = self[groups[number]], devices[number % len(devices)]
+            if len(groups) > 1:
+                part = replace(part, job=self.job._replace(plan=self.job.plan._replace(workers=1, devices=(device,))))
+            with jax.default_device(device):
+                return function(groups[number], part)
 
         return self.job.threads.map(call, range(len(groups)), workers)
 

@@ -10,7 +10,6 @@ from mlejax.data.cleaning import Faults
 from mlejax.data.coding import Codings
 from mlejax.data.datasets import places
 from mlejax.engine.attempts import SAME_LEVEL
-from mlejax.engine.search import Search, same_level
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.schema import Schema
 from mlejax.parameters.starts import Starts
@@ -90,7 +89,7 @@ def finished(layout: Layout, spec: np.ndarray, found: Estimates) -> Estimates:
     limited = ((found.verdicts == Verdict.DIVERGING) & np.isfinite(spec[:, 1:]).any(1)).any(1)
     return found._replace(
         point=layout.off_bounds(found.point, found.origin, _JUST_INSIDE),
-        values=np.where(invalid[:, None], np.nan, _values(layout, spec, found)),
+        values=np.where(invalid[:, None], np.nan, layout.snapped(found.point, spec, found.on_limit)),
         unknown=found.unknown & ~layout.fixed,
         loglik=np.where(invalid, np.nan, found.objective),
         penalty=np.zeros(len(invalid)),
@@ -100,32 +99,3 @@ def finished(layout: Layout, spec: np.ndarray, found: Estimates) -> Estimates:
         separated=(found.ending == Ending.FINITE_SUPREMUM) & found.concave & (found.objective <= SAME_LEVEL) & ~limited,
         **dict.fromkeys(("on_limit", "undefined", "concave", "skew", "origin", "active")),
     )
-
-
-def optima_of(layout: Layout, spec: np.ndarray, result: Search, by_level: bool) -> Optima:
-    """Two runs found the same maximum if they are level and, unless `by_level`, within a tenth of a standard error."""
-    if not len((runs := result.runs).ending):
-        return Optima.none(layout.schema.elements)
-    reached = np.flatnonzero(runs.reached)
-    order = reached[np.lexsort((-runs.objective[reached], result.owner[reached]))]
-    runs, owner = trees.take(runs, order), result.owner[order]
-    values = _values(layout, spec[owner], runs)
-    reach = 1e-3 * (np.abs(values) + np.abs(values).mean(1, keepdims=True))
-    if runs.cov.size:
-        reach = np.sqrt(runs.cov.diagonal(0, 1, 2)) / 10
-
-    leader, pending = np.zeros(len(owner), int), np.arange(len(owner))
-    while pending.size:
-        lead = pending[np.searchsorted(owner[pending], owner[pending])]
-        close = ~(np.abs(values[pending] - values[lead]) > reach[lead]) | runs.unknown[lead] | runs.unknown[pending]
-        noise = np.maximum(runs.rounding[lead], runs.rounding[pending])
-        same = (by_level | close.all(1)) & same_level(runs.objective[lead], runs.objective[pending], noise)
-        leader[pending[same]] = lead[same]
-        pending = pending[~same]
-    leaders, counts = np.unique(leader, return_counts=True)
-    return Optima(owner[leaders], values[leaders], runs.objective[leaders], runs.ending[leaders], counts)
-
-
-def _values(layout: Layout, spec: np.ndarray, found: Estimates) -> np.ndarray:
-    values = layout.constrain(found.point, spec)
-    return layout.snap(values, spec, found.on_limit) if found.on_limit.any() else values

@@ -7,14 +7,15 @@ import numpy as np
 
 from mlejax.base import trees
 from mlejax.base.estimates import Estimates, Optima
+from mlejax.engine.agreement import same_level
 from mlejax.engine.attempts import attempt
-from mlejax.engine.random_starts import retreats
 from mlejax.engine.runs import Engine
-from mlejax.engine.search import Search, same_level, search
+from mlejax.engine.search import Report, search
 from mlejax.engine.strategy import Strategy
 from mlejax.fitting.corrected_estimates import restricted
+from mlejax.fitting.optima import OptimaCollector
 from mlejax.fitting.problem import Problem
-from mlejax.fitting.record import finished, optima_of
+from mlejax.fitting.record import finished
 from mlejax.kinds.protocol import Part, Symmetry
 from mlejax.parameters.schema import Schema
 from mlejax.parameters.starts import Batch, assign
@@ -30,16 +31,17 @@ _SAME_VALUE = 1e-3
 _HISTORY = ("steps", "origin", "concave", "skew", "finishing", "active", "starts", "searched", "passed_over")
 
 
-def search_slice(problem: Problem, part: Part, engine: Engine, strategy: Strategy) -> tuple[Engine, Search]:
+def search_slice(
+    problem: Problem, part: Part, engine: Engine, strategy: Strategy, report: Report
+) -> tuple[Engine, Estimates]:
     """Also gives the engine with the problem's restrictions."""
     engine = problem.restrictions.applied_to(engine)
     suggest = part.symmetry and partial(_easier_maxima, problem, part.symmetry, engine, strategy)
-    result = search(
-        engine, problem.starts.point[part.members[engine.dataset]], strategy, suggest if strategy.hessian else None
-    )
+    starts = problem.starts.point[part.members[engine.dataset]]
+    best = search(engine, starts, strategy, suggest if strategy.hessian else None, report)
     if part.symmetry:
-        _put_in_order(part, engine, result.best, strategy)
-    return engine, result
+        _put_in_order(part, engine, best, strategy)
+    return engine, best
 
 
 def fit_slice(
@@ -47,17 +49,18 @@ def fit_slice(
 ) -> tuple[Estimates, Optima]:
     """The optima number the datasets within the slice."""
     layout, restrictions = problem.layout, problem.restrictions
-    engine, result = search_slice(problem, part, engine, strategy)
-    optima = optima_of(layout, engine.spec, result, by_level=part.symmetry is not None)
+    collector = OptimaCollector(layout.schema.elements, by_level=part.symmetry is not None)
+    engine, best = search_slice(problem, part, engine, strategy, collector.add)
+    optima = collector.optima()
     if restrictions.penalty and optima.runs.size:
         optima = optima._replace(loglik=optima.loglik + restrictions.cost(optima.values))
     elif not (layout.fixed.any() or restrictions.constraints):
         optima = optima._replace(values=_relabelled(part, layout.schema, optima.values))
-    found = finished(layout, engine.spec, result.best)
+    found = finished(layout, engine.spec, best)
     if restrictions.penalty or restrictions.constraints:
-        found = restricted(found if found.cov.size else found._replace(cov=None), result.best.active, restrictions)
+        found = restricted(found if found.cov.size else found._replace(cov=None), best.active, restrictions)
     else:
-        found.nparams[:] -= _redundant(engine, found, result.best.origin)
+        found.nparams[:] -= _redundant(engine, found, best.origin)
     return found if with_cov else found._replace(cov=None), optima
 
 
@@ -81,7 +84,9 @@ def _easier_maxima(
         easier = symmetry.easier(engine.dataset[runs[span]], numbers, strategy.seed)
         each = np.repeat(runs[span], len(numbers))
         own = problem._replace(parts=[easier], starts=problem.starts._replace(spec=engine.spec[each]))
-        outcome = own.engine(easier, engine.job.threads, roughly).maximise(starts[each], _START_STEPS)
+        outcome = own.engine(easier, engine.job.threads, roughly).maximise(
+            np.repeat(starts[span], len(numbers), 0), _START_STEPS
+        )
         points.append(np.where(np.isfinite(outcome.value)[:, None], outcome.point, np.nan))
     return np.concatenate(points).reshape(len(runs), len(numbers), -1)
 
@@ -100,7 +105,7 @@ def _put_in_order(part: Part, engine: Engine, found: Estimates, strategy: Strate
     if (moved := np.flatnonzero((ordered != values).any(1) & found.reached)).size:
         points, old = layout.just_inside(ordered[moved], engine.spec[moved]), trees.take(found, moved)
         exact = strategy._replace(optimiser=None, approximation=None) if strategy.hessian else strategy
-        new = attempt(engine[moved], points, exact, partial(retreats, layout, points, old.point))
+        new = attempt(engine[moved], points, old.point, strategy=exact)
         kept = np.abs(engine[moved].values(points) - old.objective) < _SAME_VALUE
         kept &= (new.ending <= np.maximum(old.ending, Ending.SCORE_ONLY)) & same_level(
             new.objective, old.objective, old.rounding

@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from mlejax.base import trees
+from mlejax.base.estimates import Estimates
 from mlejax.engine.attempts import solve
 from mlejax.engine.strategy import Strategy
 from mlejax.fitting.slices import search_slice
 from mlejax.inference.fitted import Subset
+from mlejax.status import Ending
 
 _MOST_RUNS = 100
 _STAGES = 25
@@ -17,8 +20,10 @@ def ascent(subset: Subset) -> tuple[np.ndarray, np.ndarray]:
     engine = subset.likelihood(runs=strategy.restarts or 1, **strategy._asdict())
     if subset.problem.restrictions.constrained:
         raise ValueError("With ml.l1 or constraints= a run is a series of solves, so it has no one ascent to show.")
-    engine, result = search_slice(subset.problem, subset.part, engine, strategy)
-    runs = result.runs if result.owner.size else result.best
+    several: list[Estimates] = []
+    engine, runs = search_slice(subset.problem, subset.part, engine, strategy, lambda *told: several.append(told[-1]))
+    if several:
+        runs = trees.take(several[0], several[0].ending != Ending.INVALID)
     starts, longest = runs.origin[:_MOST_RUNS], max(runs.steps[:_MOST_RUNS].max(), 1)
     steps = np.unique(np.geomspace(1, longest, _STAGES).round().astype(int))
     each = np.repeat(starts, len(steps), axis=0)

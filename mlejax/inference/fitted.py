@@ -14,7 +14,7 @@ from mlejax.compiler.tracing import Traced
 from mlejax.data.datasets import Datasets
 from mlejax.data.digests import fingerprint, value_signatures
 from mlejax.engine.attempts import Conditions, attempt
-from mlejax.engine.random_starts import retreats
+from mlejax.engine.resident import beside_the_data
 from mlejax.engine.runs import Engine
 from mlejax.engine.strategy import Strategy
 from mlejax.engine.threads import Threads
@@ -145,9 +145,11 @@ class Subset(Fitted):
 
     def refit(self, engine: Engine, starts: np.ndarray, safe: np.ndarray, rough: Any = False) -> Estimates:
         """A start that is not finite retreats toward one that is `safe`. A `rough` run that halts is abandoned."""
-        conditions = Conditions.usual(len(starts))
+        conditions = Conditions.usual(starts)
         conditions.to_beat[rough] = np.inf
-        return attempt(engine, starts, self.strategy, partial(retreats, self.layout, starts, safe), conditions)
+        return beside_the_data(
+            engine, self.strategy, partial(attempt, strategy=self.strategy), starts, safe, conditions
+        )
 
     def resumed(self, found: Estimates | None = None) -> np.ndarray:
         """Starts for nearby problems. What has run to a bound or to infinity begins afresh, or it might stay there."""

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
+from mlejax.base.arrays import xp
 from mlejax.parameters import transforms
 from mlejax.parameters.schema import Leaf, Schema
 from mlejax.parameters.transforms import ON_BOUND, Spec, Transform
@@ -24,6 +26,7 @@ class Piece(NamedTuple):
         return Spec(*(spec[..., row, index] for row in range(3)))
 
 
+@jax.tree_util.register_static
 class Layout:
     """`spec` has shape [..., 3, elements]: the held values, the lower limits and the upper limits.
 
@@ -50,6 +53,12 @@ class Layout:
         )
         self.key = tuple((piece.transform, piece.leaf, piece.elements.tobytes()) for piece in self.pieces)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Layout) and (self.key, self.schema.spans) == (other.key, other.schema.spans)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
     @classmethod
     def natural(cls, schema: Schema) -> "Layout":
         """The layout whose coordinates are the elements themselves."""
@@ -67,11 +76,11 @@ class Layout:
 
     def leaves(self, u: Any, spec: Any) -> list[Any]:
         """The parameter arrays at one point. This runs under JAX's transformations."""
-        xp, arrays = u.__array_namespace__(), []
+        arrays = []
         for number, leaf in enumerate(self.schema.leaves):
             pieces = [piece for piece in self.pieces if piece.leaf == number]
             parts = [piece.transform.constrain(u[piece.coordinates], piece.spec(spec)) for piece in pieces]
-            flat = xp.concatenate(parts or [xp.zeros(0)])
+            flat = xp.concatenate(parts or [u[:0]])
             if len(pieces) > 1:
                 order = np.argsort(np.concatenate([piece.elements for piece in pieces]))
                 # The derivative of an index is a scatter, which is slower to compile and to run than a few slices.
@@ -84,7 +93,7 @@ class Layout:
         return self._by_element(p.transform.constrain(u[:, p.coordinates], p.spec(spec)) for p in self.pieces)
 
     def unconstrain(self, values: np.ndarray, spec: np.ndarray) -> np.ndarray:
-        return np.hstack([p.transform.unconstrain(values[:, p.elements], p.spec(spec)) for p in self.pieces])
+        return xp.hstack([p.transform.unconstrain(values[:, p.elements], p.spec(spec)) for p in self.pieces])
 
     def log_margin(self, u: np.ndarray, spec: np.ndarray) -> np.ndarray:
         """For each element, a number that falls to minus infinity as it nears the edge of its constraint."""
@@ -106,7 +115,7 @@ class Layout:
         """J V J', where J is the Jacobian. At a maximum this is the inverse information on the natural scale."""
         push = self._linearised(u, spec)
         if self.size == self.schema.elements and self._is_diagonal:
-            slopes = push(np.ones((*u.shape, 1)))
+            slopes = push(xp.ones_like(u)[..., None])
             product = covariance * (slopes * slopes.mT)
         else:
             product = push(push(covariance).mT)
@@ -116,12 +125,12 @@ class Layout:
         """Which coordinates move any of the marked elements. In a coupled transform, all are taken to."""
         marks = [(piece.transform, elements[:, piece.elements]) for piece in self.pieces]
         whole = [(t, marked | (marked.any(1, keepdims=True) & (not t.is_elementwise))) for t, marked in marks]
-        return np.hstack([marked[:, : t.size] for t, marked in whole])
+        return xp.hstack([marked[:, : t.size] for t, marked in whole])
 
     def off_bounds(self, u: np.ndarray, starts: np.ndarray, depth: float) -> np.ndarray:
         """Coordinates that are on a limit, moved inside by exp(-depth) of its range or of the start's distance."""
-        inside = np.where(self.limits == 2, np.sign(u) * depth, np.where(starts > -ON_BOUND, starts, 0.0) - depth)
-        return np.where((self.limits > 0) & (np.abs(u) == ON_BOUND), inside, u)
+        inside = xp.where(self.limits == 2, xp.sign(u) * depth, xp.where(starts > -ON_BOUND, starts, 0.0) - depth)
+        return xp.where((self.limits > 0) & (xp.abs(u) == ON_BOUND), inside, u)
 
     def just_inside(self, values: np.ndarray, spec: np.ndarray) -> np.ndarray:
         """The coordinates of values that may lie on their limits."""
@@ -136,7 +145,10 @@ class Layout:
         for piece in self.pieces:
             own_limit[piece.elements] = isinstance(piece.transform, transforms.Bounded | transforms.Simplex)
         lo, hi = spec[:, 1], spec[:, 2]
-        return np.where(at_bound & own_limit, np.where(values - lo < hi - values, lo, hi), values)
+        return xp.where(at_bound & own_limit, xp.where(values - lo < hi - values, lo, hi), values)
+
+    def snapped(self, u: np.ndarray, spec: np.ndarray, at_bound: np.ndarray) -> np.ndarray:
+        return self.snap(self.constrain(u, spec), spec, at_bound)
 
     def tighten(self, spec: np.ndarray) -> None:
         """Write into `spec` the limits that held elements put on the others of a simplex or an ordered vector."""
@@ -153,7 +165,7 @@ class Layout:
                 spec[:, 2, elements] = 1 - spec[:, 0, np.setdiff1d(row, elements)].sum(-1, keepdims=True)
 
     def _by_element(self, parts: Iterator[np.ndarray]) -> np.ndarray:
-        joined = np.concatenate(list(parts), axis=1)
+        joined = xp.concatenate(list(parts), axis=1)
         if len(self.pieces) == len(self.schema.leaves):
             return joined
         return joined[:, np.argsort(np.concatenate([piece.elements for piece in self.pieces]))]

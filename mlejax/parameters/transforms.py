@@ -1,7 +1,7 @@
 """Maps from free coordinates to constrained values.
 
-`constrain` runs on JAX tracers and on NumPy arrays, real or complex. The rest is NumPy only. Values are flat, and
-any leading axes are a batch. Transforms hold structure alone, so that they can key compiled programs.
+They take NumPy's arrays or JAX's, and `constrain` complex ones too. Values are flat, and any leading axes are a batch.
+Transforms hold structure alone, so that they can key compiled programs.
 """
 
 import functools
@@ -9,7 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import numpy as np
+
+from mlejax.base.arrays import is_on_device, xp
 
 ON_BOUND = 1000.0
 """A logarithm of minus this, or a logit of this size, stands for the limit itself. The map's slope there is 1."""
@@ -55,17 +58,20 @@ class Transform:
 
     def log_margin(self, u: np.ndarray, spec: Spec) -> np.ndarray:
         """For each element, a number that falls to minus infinity as it nears the edge of its constraint."""
-        return np.zeros((*u.shape[:-1], self.elements))
+        return xp.zeros_like(spec.lo)
 
     def linearised(self, u: np.ndarray, spec: Spec) -> Linear:
         """The product with the Jacobian of `constrain`, for tangents of shape [batch, size, any]."""
-        return functools.partial(np.multiply, self._slope(u, spec)[..., None])
+        return functools.partial(xp.multiply, self._slope(u, spec)[..., None])
 
     def spreads(self, u: np.ndarray, spec: Spec, spreads: np.ndarray) -> np.ndarray:
         """How far each element moves with the best determined of its coordinates, given their spreads."""
-        return np.abs(self._slope(u, spec)) * spreads
+        return xp.abs(self._slope(u, spec)) * spreads
 
     def _slope(self, u: np.ndarray, spec: Spec, direction: Any = 1.0) -> np.ndarray:
+        if is_on_device(u):
+            u, direction = xp.broadcast_arrays(u, direction)
+            return jax.jvp(lambda v: self.constrain(v, spec), (u,), (direction,))[1]
         # A complex step is exact to rounding, and spares a compilation.
         return self.constrain(u + 1e-30j * direction, spec).imag * 1e30
 
@@ -83,7 +89,7 @@ class Held(Transform):
         return values[..., :0]
 
     def linearised(self, u: np.ndarray, spec: Spec) -> Linear:
-        return lambda tangents: np.zeros((len(u), self.elements, tangents.shape[-1]))
+        return lambda tangents: xp.zeros_like(u, shape=(len(u), self.elements, tangents.shape[-1]))
 
 
 @dataclass(frozen=True)
@@ -102,7 +108,6 @@ class Bounded(Transform):
         return np.full(self.size, self.has_lo + self.has_hi)
 
     def constrain(self, u: Any, spec: Spec) -> Any:
-        xp = u.__array_namespace__()
         if not (self.has_lo and self.has_hi):
             return spec.lo + _gap(u) if self.has_lo else spec.hi - _gap(u)
         # From the nearer limit, so that the value is on it exactly, and its derivatives do not cancel.
@@ -115,12 +120,11 @@ class Bounded(Transform):
         return link(values, spec.lo, spec.hi) * (1 if self.has_lo else -1)
 
     def log_margin(self, u: np.ndarray, spec: Spec) -> np.ndarray:
-        return -np.abs(u) if self.has_lo and self.has_hi else u
+        return -xp.abs(u) if self.has_lo and self.has_hi else u
 
 
 def link(entries: Any, lo: Any, hi: Any) -> Any:
     """An increasing map to the whole line: the logarithm of the distance to a limit, or the logit between two."""
-    xp = entries.__array_namespace__()
     has_lo, has_hi = xp.isfinite(lo), xp.isfinite(hi)
     logs = xp.log(xp.where(has_lo, entries - lo, 1.0)) - xp.log(xp.where(has_hi, hi - entries, 1.0))
     return xp.where(has_lo | has_hi, logs, entries)
@@ -149,11 +153,11 @@ class Coupled(Transform):
 
     def linearised(self, u: np.ndarray, spec: Spec) -> Linear:
         columns = self._slope(u[:, None], Spec(*(array[:, None] for array in spec)), np.eye(self.size))
-        return functools.partial(np.matmul, np.ascontiguousarray(columns.mT))
+        return functools.partial(xp.matmul, columns.mT.copy())
 
     def spreads(self, u: np.ndarray, spec: Spec, spreads: np.ndarray) -> np.ndarray:
-        slopes = np.abs(self.linearised(u, spec)(np.eye(self.size)))
-        return np.where(slopes > 0, slopes * spreads[:, None, :], np.inf).min(2)
+        slopes = xp.abs(self.linearised(u, spec)(np.eye(self.size)))
+        return xp.where(slopes > 0, slopes * spreads[:, None, :], np.inf).min(2)
 
 
 @dataclass(frozen=True)
@@ -170,24 +174,23 @@ class Simplex(Coupled):
         return spec.hi * _shares(u, self.rows)
 
     def unconstrain(self, values: np.ndarray, spec: Spec) -> np.ndarray:
-        logs = np.log(values).reshape(len(values), self.rows, -1)
+        logs = xp.log(values).reshape(len(values), self.rows, -1)
         return (logs[..., :-1] - logs[..., -1:]).reshape(len(values), self.size)
 
     def log_margin(self, u: np.ndarray, spec: Spec) -> np.ndarray:
         # The product is small both for a share near 0 and for the one that is left with everything.
         shares = _shares(u, self.rows).reshape(len(u), self.rows, -1)
-        rest = np.where(shares > 0.75, np.where(shares > 0.75, 0.0, shares).sum(2, keepdims=True), 1 - shares)
-        return (np.log(shares) + np.log(rest)).reshape(len(u), -1)
+        rest = xp.where(shares > 0.75, xp.where(shares > 0.75, 0.0, shares).sum(2, keepdims=True), 1 - shares)
+        return (xp.log(shares) + xp.log(rest)).reshape(len(u), -1)
 
 
 def _gap(u: Any) -> Any:
     """exp(u), but for the slope at `-ON_BOUND`."""
-    xp = u.__array_namespace__()
     return xp.where(u.real == -ON_BOUND, u + ON_BOUND, xp.exp(u))
 
 
 def _shares(u: Any, rows: int) -> Any:
-    xp, batch = u.__array_namespace__(), u.shape[:-1]
+    batch = u.shape[:-1]
     ratios = _gap(u.reshape(*batch, rows, u.shape[-1] // rows))
     ratios = xp.concatenate([ratios, xp.ones((*batch, rows, 1))], axis=-1)
     return (ratios / ratios.sum(-1, keepdims=True)).reshape(*batch, u.shape[-1] + rows)
@@ -205,7 +208,6 @@ class Ordered(Coupled):
         return (np.arange(self.size) > 0) | self.has_lo | self.has_hi
 
     def constrain(self, u: Any, spec: Spec) -> Any:
-        xp = u.__array_namespace__()
         if self.has_lo and self.has_hi:
             return spec.lo + (spec.hi - spec.lo) * xp.cumsum(_shares(u, 1)[..., :-1], axis=-1)
         if self.has_hi:
@@ -217,18 +219,18 @@ class Ordered(Coupled):
         gaps = self._log_gaps(values, spec)
         if self.has_lo:
             return gaps[:, :-1] - gaps[:, -1:] if self.has_hi else gaps[:, :-1]
-        return gaps[:, 1:] if self.has_hi else np.hstack([values[:, :1], gaps[:, 1:-1]])
+        return gaps[:, 1:] if self.has_hi else xp.hstack([values[:, :1], gaps[:, 1:-1]])
 
     def log_margin(self, u: np.ndarray, spec: Spec) -> np.ndarray:
         if self.has_lo and self.has_hi:
-            gaps = np.log(_shares(u, 1))
+            gaps = xp.log(_shares(u, 1))
         else:
             inner = u[:, self.logarithmic]
-            gaps = np.pad(inner, [(0, 0), (int(not self.has_lo), int(not self.has_hi))])
+            gaps = xp.pad(inner, [(0, 0), (int(not self.has_lo), int(not self.has_hi))])
         return gaps[:, :-1] + gaps[:, 1:]
 
     def _log_gaps(self, values: np.ndarray, spec: Spec) -> np.ndarray:
-        return np.log(np.diff(values, prepend=spec.lo[:, :1], append=spec.hi[:, :1]))
+        return xp.log(xp.diff(values, prepend=spec.lo[:, :1], append=spec.hi[:, :1]))
 
 
 @dataclass(frozen=True)
@@ -250,7 +252,6 @@ class PositiveDefinite(Coupled):
         return np.zeros(self.size, int)
 
     def constrain(self, u: Any, spec: Spec) -> Any:
-        xp = u.__array_namespace__()
         deviations, factor = self._factor(u, spec)
         root = deviations[..., None] * factor
         matrix = (root[..., :, None, :] * root[..., None, :, :]).sum(-1).reshape(*u.shape[:-1], self.elements)
@@ -258,24 +259,24 @@ class PositiveDefinite(Coupled):
 
     def unconstrain(self, values: np.ndarray, spec: Spec) -> np.ndarray:
         order = len(self.held)
-        rest = values.reshape(-1, order, order).copy()
-        logs, partial = np.log(rest.diagonal(0, 1, 2)), np.zeros_like(rest)
+        rest = values.reshape(-1, order, order)
+        logs, columns = xp.log(rest.diagonal(0, 1, 2)), []
         for j in range(order):
-            column = rest[:, :, j].copy()
-            partial[:, :, j] = column / np.sqrt(rest.diagonal(0, 1, 2) * column[:, j, None])
-            rest -= column[:, :, None] * column[:, None, :] / column[:, j, None, None]
-        free = ~np.array(self.held)
-        return np.hstack([logs[:, free.diagonal()], np.arctanh(partial[:, np.tril(free, -1)])])
+            column = rest[:, :, j]
+            columns.append(column / xp.sqrt(rest.diagonal(0, 1, 2) * column[:, j, None]))
+            rest = rest - column[:, :, None] * column[:, None, :] / column[:, j, None, None]
+        free, partial = ~np.array(self.held), xp.stack(columns, 2)
+        return xp.hstack([logs[:, free.diagonal()], xp.arctanh(partial[:, np.tril(free, -1)])])
 
     def log_margin(self, u: np.ndarray, spec: Spec) -> np.ndarray:
         deviations, factor = self._factor(u, spec)
-        inverse = np.linalg.inv(np.nan_to_num(factor) + 1e-150 * np.eye(len(self.held)))
-        conditional_variance = 2 * np.log(deviations) - np.log((inverse**2).sum(-2))
+        inverse = factor.__array_namespace__().linalg.inv(xp.nan_to_num(factor) + 1e-150 * np.eye(len(self.held)))
+        conditional_variance = 2 * xp.log(deviations) - xp.log((inverse**2).sum(-2))
         return (conditional_variance[:, :, None] + conditional_variance[:, None, :]).reshape(len(u), -1)
 
     def _factor(self, u: Any, spec: Spec) -> tuple[Any, Any]:
         """The standard deviations, and the Cholesky factor of the correlation matrix."""
-        xp, held = u.__array_namespace__(), np.array(self.held)
+        held = np.array(self.held)
         order, below = len(held), np.tril(~held, -1)
         value = spec.value.reshape(*spec.value.shape[:-1], order, order)
         position = np.zeros(held.shape, int)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from mlejax.base.arrays import xp
 from mlejax.solvers.information import Dense, Information
 
 EPS = float(np.finfo(np.float64).eps)
@@ -93,7 +94,7 @@ def first_that_holds(not_finite: Any, certified: Any, halted: Any, out_of_steps:
 
 def tolerance(tol: Any, error: Any) -> Any:
     """A solver has converged when the gain left, score' inverse(information) score / 2, is no more than this."""
-    return error.__array_namespace__().maximum(tol, 2 * error)
+    return xp.maximum(tol, 2 * error)
 
 
 def resolution(point: Any, curvature: Any) -> Any:

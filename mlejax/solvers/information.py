@@ -132,10 +132,10 @@ Information = Dense
 
 
 def runs_first[Record](record: Record) -> Record:
-    """A solver's arrays on the host, with the runs on the first axis."""
+    """A solver's arrays with the runs on the first axis."""
 
     def turned(each: Any) -> Any:
-        return Dense(turned(each.matrix)) if isinstance(each, Dense) else np.array(each.T, order="C")
+        return Dense(turned(each.matrix)) if isinstance(each, Dense) else each.T.copy()
 
     return jax.tree.map(turned, record, is_leaf=lambda each: isinstance(each, Dense))
 

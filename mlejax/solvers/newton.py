@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mlejax.base.arrays import xp
 from mlejax.base.options import TOL
 from mlejax.solvers import bounds
 from mlejax.solvers.common import ACCURATE, PROMISED, Evaluation, Outcome, Stop, first_that_holds, resolution, tolerance
@@ -85,11 +86,11 @@ class Setup(NamedTuple):
     floor: Any = DRIFT_FLOOR
     max_error: Any = np.inf
 
-    def of(self, runs: np.ndarray) -> "Setup":
+    def of(self, runs: Any) -> "Setup":
         """For some of the runs, with every field in full."""
         size, count = self.point.shape
         shapes = (size, count), count, (size, count), count, count, count
-        return Setup._make(np.broadcast_to(field, shape)[..., runs] for field, shape in zip(self, shapes, strict=True))
+        return Setup._make(xp.broadcast_to(field, shape)[..., runs] for field, shape in zip(self, shapes, strict=True))
 
 
 class NewtonState(NamedTuple):

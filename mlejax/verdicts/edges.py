@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mlejax.base import trees
+from mlejax.base.arrays import jit_on_device, xp
 from mlejax.base.estimates import Estimates
 from mlejax.solvers.bounds import is_landed
 from mlejax.solvers.common import PROMISED, Outcome, Stop
@@ -35,9 +36,13 @@ precision. What only the smoothing had curved loses as much."""
 
 def is_at_an_edge(runs: Runs, points: np.ndarray) -> np.ndarray:
     """Whether a minute step uphill leaves the support."""
-    uphill = np.sign(runs.evaluate(points).score) * np.maximum(np.abs(points), runs.layout.logarithmic)
-    uphill[is_landed(points, runs.layout.limits)] = 0.0
-    return ~np.isfinite(runs.values(points + _MINUTE * uphill))
+    return ~xp.isfinite(runs.values(_uphill(runs, points, runs.evaluate(points).score)))
+
+
+@jit_on_device
+def _uphill(runs: Runs, points: np.ndarray, score: np.ndarray) -> np.ndarray:
+    move = _MINUTE * xp.sign(score) * xp.maximum(xp.abs(points), runs.layout.logarithmic)
+    return xp.where(is_landed(points, runs.layout.limits), points, points + move)
 
 
 def judge_edges(runs: Runs, found: Estimates, starts: np.ndarray, diagnose: Diagnose) -> Estimates:

@@ -1,12 +1,13 @@
 """The evidence that the score and the information give at one point.
 
-Every function is pure and has fixed shapes. Each takes one run in `jax.numpy` or many, on leading axes, in NumPy.
+Every function is pure and has fixed shapes. Each takes one run, or many on leading axes, in NumPy or JAX.
 
 Distances are measured on the `LogScale`: one unit is a factor of e in a logarithm, a logit or a large free parameter.
 """
 
 from typing import Any, NamedTuple
 
+from mlejax.base.arrays import xp
 from mlejax.solvers.common import EPS
 from mlejax.solvers.information import Information
 
@@ -39,7 +40,6 @@ class LocalProfile(NamedTuple):
 
 def profile(score: Any, information: Information, covariance: Information) -> LocalProfile:
     """`covariance` has zeros for the held coordinates. What the others have left to gain is taken out of the slopes."""
-    xp = score.__array_namespace__()
     score, entries = xp.where(xp.isfinite(score), score, 0.0), information.finite().full()
     tangents = xp.eye(score.shape[-1]) - covariance.full() @ entries
     return LocalProfile((score[..., :, None] * tangents).sum(-2), (entries * tangents).sum(-2), tangents)
@@ -47,7 +47,6 @@ def profile(score: Any, information: Information, covariance: Information) -> Lo
 
 def presses_on_its_bound(point: Any, at: LocalProfile, own_curvature: Any, unit: Any) -> Any:
     """For coordinates on a bound. Where the likelihood is even about the bound, only the curvature holds them there."""
-    xp = point.__array_namespace__()
     fall = xp.sign(point) * at.slope * unit
     bends = (at.curvature * unit**2 > _SIGNIFICANT) & (at.curvature > _SIGNIFICANT * own_curvature)
     return (fall > _SIGNIFICANT) | bends & (fall > -_SIGNIFICANT)
@@ -55,19 +54,19 @@ def presses_on_its_bound(point: Any, at: LocalProfile, own_curvature: Any, unit:
 
 def looseness(information: Information, free: Any, unit: Any) -> tuple[Any, Any]:
     """A measure that is above 1 for a free coordinate that is hardly determined, and which pairs are coupled."""
-    xp, size = free.__array_namespace__(), free.shape[-1]
+    size = free.shape[-1]
     # Scaled to a unit diagonal, but for the coordinates that have next to no information at all.
     scale = xp.maximum(xp.sqrt(abs(information.finite().diagonal())), _NO_INFORMATION / unit)
     sizes, vectors = information.spectrum(scale, free, largest=LARGEST_SCALED)
     inverse = (vectors / xp.maximum(abs(sizes), size * EPS)[..., None, :]) @ vectors.mT
-    inflation = xp.linalg.diagonal(inverse)
+    inflation = inverse.diagonal(0, -2, -1)
     coupled = inverse**2 > _UNCOUPLED * inflation[..., :, None] * inflation[..., None, :]
     return xp.where(free, inflation * (1 / (_LOOSE * scale * unit) ** 2 + 1 / _COLLINEAR), 0.0), coupled
 
 
 def loosest(information: Information, free: Any, unit: Any) -> Any:
     """The free coordinate that is least determined, and any others that are loose and not coupled to a looser one."""
-    xp, (measure, coupled) = free.__array_namespace__(), looseness(information, free, unit)
+    measure, coupled = looseness(information, free, unit)
     rank = xp.argsort(xp.argsort(-measure, axis=-1), axis=-1)
     follows = (coupled & (rank[..., None, :] < rank[..., :, None])).any(-1)
     return free & ((rank == 0) | (measure > 1) & ~follows)

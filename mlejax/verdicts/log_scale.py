@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlejax.base.arrays import xp
 from mlejax.parameters.layout import Layout
 from mlejax.parameters.transforms import ON_BOUND
 
@@ -25,29 +26,29 @@ class LogScale(NamedTuple):
     @classmethod
     def at(cls, layout: Layout, points: np.ndarray, curvature: np.ndarray, starts: np.ndarray) -> "LogScale":
         # An estimate that is a small part of its standard error is near 0 by chance, and its size means nothing.
-        errors = 1 / np.sqrt(curvature)
-        most = np.where(starts != 0, np.minimum(np.abs(starts), 1.0), 1.0)
-        linear = np.fmax(np.minimum(np.abs(points), most) / _BELOW_SIZE, np.minimum(errors / _BELOW_ERROR, 1.0)).clip(
+        errors = 1 / xp.sqrt(curvature)
+        most = xp.where(starts != 0, xp.minimum(xp.abs(starts), 1.0), 1.0)
+        linear = xp.fmax(xp.minimum(xp.abs(points), most) / _BELOW_SIZE, xp.minimum(errors / _BELOW_ERROR, 1.0)).clip(
             _SMALLEST
         )
-        return cls(np.where(layout.logarithmic, np.nan, linear), layout.off_bounds(starts, starts, 0.0))
+        return cls(xp.where(layout.logarithmic, np.nan, linear), layout.off_bounds(starts, starts, 0.0))
 
     def position(self, points: np.ndarray) -> np.ndarray:
         """It is 0 on a bound, where it has no meaning."""
-        on_bound = np.abs(points) == ON_BOUND
-        return np.where(np.isnan(self.linear), np.where(on_bound, 0.0, points), np.arcsinh(points / self.linear))
+        on_bound = xp.abs(points) == ON_BOUND
+        return xp.where(xp.isnan(self.linear), xp.where(on_bound, 0.0, points), xp.arcsinh(points / self.linear))
 
     def unit(self, points: np.ndarray) -> np.ndarray:
         """The move in each coordinate for a move of 1 in its position."""
-        return np.where(np.isnan(self.linear), 1.0, np.hypot(points, self.linear))
+        return xp.where(xp.isnan(self.linear), 1.0, xp.hypot(points, self.linear))
 
     def moved(self, points: np.ndarray, by: np.ndarray) -> np.ndarray:
-        far = self.linear * np.sinh(np.arcsinh(points / self.linear) + by)
-        return np.where(np.isnan(self.linear) | (np.abs(by) < _SMALL_MOVE), points + by * self.unit(points), far)
+        far = self.linear * xp.sinh(xp.arcsinh(points / self.linear) + by)
+        return xp.where(xp.isnan(self.linear) | (xp.abs(by) < _SMALL_MOVE), points + by * self.unit(points), far)
 
     def derivatives(
         self, points: np.ndarray, slope: np.ndarray, curvature: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """A slope and a curvature in the coordinates, as those in the positions."""
         unit = self.unit(points)
-        return slope * unit, curvature * unit * unit - np.where(np.isnan(self.linear), 0.0, slope * points)
+        return slope * unit, curvature * unit * unit - xp.where(xp.isnan(self.linear), 0.0, slope * points)

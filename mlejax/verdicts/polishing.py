@@ -1,5 +1,6 @@
 """Finish and check a maximum that is too weak or too badly conditioned for the solver to certify."""
 
+import jax
 import numpy as np
 
 from mlejax.base import trees
@@ -36,7 +37,7 @@ def polish(
     runs: Runs, solved: Outcome, free: np.ndarray, weak: np.ndarray, log_scale: LogScale, max_steps: int
 ) -> tuple[Outcome, np.ndarray]:
     """`solved` has the `weak` coordinates held. Also gives how the elements move in any flat direction."""
-    flats = np.zeros((len(free), runs.layout.schema.elements))
+    flats, solved = np.zeros((len(free), runs.layout.schema.elements)), jax.tree.map(np.array, solved)
     solved.steps[:] = _climb_the_profile(runs, solved, free & ~weak, weak, log_scale)
     if (lone := (weak.sum(1) == 1) & (solved.stop == Stop.CERTIFIED)).any():
         part = trees.take(solved, lone)

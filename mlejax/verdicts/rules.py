@@ -1,11 +1,12 @@
 """From evidence to verdicts.
 
-Every function is pure and has fixed shapes. Each takes one run in `jax.numpy` or many, on leading axes, in NumPy.
+Every function is pure and has fixed shapes. Each takes one run, or many on leading axes, in NumPy or JAX.
 """
 
 import enum
 from typing import Any, NamedTuple
 
+from mlejax.base.arrays import xp
 from mlejax.solvers.common import ACCURATE
 from mlejax.status import Ending, Verdict
 
@@ -85,7 +86,7 @@ def verdicts(evidence: Evidence) -> Any:
         (evidence.flat, Verdict.UNIDENTIFIED),
         (evidence.at_kink, Verdict.KINK),
     ]
-    return _first(table, Verdict.INTERIOR)
+    return first_of(table, Verdict.INTERIOR)
 
 
 def ending(evidence: Evidence) -> Any:
@@ -93,10 +94,10 @@ def ending(evidence: Evidence) -> Any:
     found = verdicts(evidence)
 
     def has(*kinds: Verdict) -> Any:
-        return (found[..., None] == found.__array_namespace__().asarray([int(kind) for kind in kinds])).any((-2, -1))
+        return (found[..., None] == xp.asarray([int(kind) for kind in kinds])).any((-2, -1))
 
     at_a_limit = has(Verdict.DIVERGING, Verdict.NEAR_BOUND) | evidence.walled
-    allowed = _first(
+    allowed = first_of(
         [(at_a_limit, MOST_ERROR_AT_A_LIMIT + LONG_SUM * evidence.magnitude)],
         ACCURATE + KEPT_DIGITS * evidence.magnitude,
     )
@@ -109,7 +110,7 @@ def ending(evidence: Evidence) -> Any:
         (has(Verdict.UNIDENTIFIED), Ending.FLAT),
         (has(Verdict.AT_BOUND, Verdict.NEAR_BOUND), Ending.BOUNDARY),
     ]
-    return _first(table, Ending.MAXIMUM)
+    return first_of(table, Ending.MAXIMUM)
 
 
 def course(forward: Any, backward: Any, rose: Any, curable: Any) -> Any:
@@ -124,7 +125,7 @@ def course(forward: Any, backward: Any, rose: Any, curable: Any) -> Any:
         (either(Side.OPEN) & (rose | either(Side.GRADUAL)), Course.LIMIT),
         (either(Side.OPEN) | curable, Course.FLAT),
     ]
-    return _first(table, Course.MAXIMUM)
+    return first_of(table, Course.MAXIMUM)
 
 
 def grows_without_limit(last_slope: Any, mean_slope: Any, near: Any, far: Any) -> Any:
@@ -155,8 +156,8 @@ def is_accurate(error: Any, magnitude: Any) -> Any:
     return error <= ACCURATE + LONG_SUM * magnitude
 
 
-def _first(table: list[tuple[Any, Any]], otherwise: Any) -> Any:
-    xp, result = table[0][0].__array_namespace__(), otherwise + 0
+def first_of(table: list[tuple[Any, Any]], otherwise: Any) -> Any:
+    result = otherwise + 0
     for holds, outcome in reversed(table):
         result = xp.where(holds, outcome + 0, result)
     return result

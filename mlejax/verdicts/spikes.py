@@ -3,6 +3,8 @@
 import numpy as np
 
 from mlejax.base import trees
+from mlejax.base.arrays import jit_on_device, xp
+from mlejax.base.selections import among
 from mlejax.solvers.bounds import is_landed
 from mlejax.solvers.common import ACCURATE, Outcome, Stop
 from mlejax.verdicts import evidence, rules
@@ -33,40 +35,50 @@ _STEPS_IN_A_THIRD = 4
 
 def explosions(runs: Runs, solved: Outcome, log_scale: LogScale) -> np.ndarray:
     """The coordinates in which the likelihood was still growing when the digits or the range of a float ran out."""
+    soaring, singular, travelled, exhausted = _signs(runs, solved, log_scale)
+    result = soaring | among(runs, singular.any(1), _poles, singular, solved, log_scale, host=True)
+    suspect = exhausted & ~result.any(1)
+    return among(runs, suspect, _growing, solved, log_scale, travelled, otherwise=result, host=True)
+
+
+@jit_on_device
+def _signs(runs: Runs, solved: Outcome, log_scale: LogScale) -> tuple[np.ndarray, ...]:
+    """For each coordinate, whether it soars, whether it looks singular, and how far it has come. For each run, whether
+    it has come far and used up the floats."""
     at, inside = solved.at, ~is_landed(solved.point, runs.layout.limits)
-    slope, curvature = log_scale.derivatives(solved.point, at.score, at.information.diagonal())
+    slope, curvature = _derivatives(solved, log_scale)
     position = log_scale.position(solved.point)
     start = log_scale.position(log_scale.start)
     # A parameter that has changed its sign has been growing only since then.
-    travelled = np.where(inside, position - start * (runs.layout.logarithmic | (start * position > 0)), 0.0)
-    soaring = (solved.value > ENORMOUS)[:, None] & (np.abs(slope) > _SOARING * solved.value[:, None])
-    singular = inside & evidence.is_singular(slope, curvature)
-    if singular.any():
-        run, coordinate = np.nonzero(singular)
-        axis = np.arange(runs.layout.size) == coordinate[:, None]
-        args = *trees.take((solved, log_scale), run), axis, slope[singular], curvature[singular]
-        singular[run, coordinate] = _falls_as_a_logarithm(runs[run], *args)
-    result = inside & soaring | singular
-
-    at_the_end = ~rules.is_accurate(at.error, at.magnitude) | (np.abs(position) > _END_OF_FLOATS).any(1)
-    if (some := at_the_end & (np.abs(travelled) > _FAR).any(1) & ~result.any(1)).any():
-        # The derivatives are not to be trusted out here, so they only choose the coordinate, and the values decide.
-        promise = np.abs(travelled) * np.clip(np.nan_to_num(slope * np.sign(travelled)), 0.1, 1.0)
-        promise *= np.abs(travelled) > _FAR
-        back = -np.sign(travelled) * (np.arange(runs.layout.size) == promise.argmax(1)[:, None])
-        distance = np.abs(travelled * back).sum(1)
-        grows = _keeps_growing(runs[some], *trees.take((solved, log_scale, back, distance), some))
-        result[some] = grows[:, None] & ((back != 0) | runs.layout.logarithmic & (np.abs(travelled) > _COLLAPSED))[some]
-    return result
+    travelled = xp.where(inside, position - start * (runs.layout.logarithmic | (start * position > 0)), 0.0)
+    soaring = (solved.value > ENORMOUS)[:, None] & (xp.abs(slope) > _SOARING * solved.value[:, None])
+    at_the_end = ~rules.is_accurate(at.error, at.magnitude) | (xp.abs(position) > _END_OF_FLOATS).any(1)
+    exhausted = at_the_end & (xp.abs(travelled) > _FAR).any(1)
+    return inside & soaring, inside & evidence.is_singular(slope, curvature), travelled, exhausted
 
 
-def _falls_as_a_logarithm(
-    runs: Runs, solved: Outcome, log_scale: LogScale, axis: np.ndarray, slope: np.ndarray, curvature: np.ndarray
-) -> np.ndarray:
-    """Whether the values bear out a pole. Beside a wall, derivatives that have lost their digits look like one."""
-    to_the_pole = slope / -curvature
-    fall = solved.value - runs.values(log_scale.moved(solved.point, axis * (1 - _AWAY) * to_the_pole[:, None]))
-    return np.abs(np.log(fall / (slope * to_the_pole * np.log(_AWAY)))) < 1
+def _derivatives(solved: Outcome, log_scale: LogScale) -> tuple[np.ndarray, np.ndarray]:
+    return log_scale.derivatives(solved.point, solved.at.score, solved.at.information.diagonal())
+
+
+def _poles(runs: Runs, singular: np.ndarray, solved: Outcome, log_scale: LogScale) -> np.ndarray:
+    """Those that the values bear out. Beside a wall, derivatives that have lost their digits look like a pole."""
+    run, coordinate = np.nonzero(singular)
+    slope, curvature = (each[singular] for each in _derivatives(solved, log_scale))
+    axis, to_the_pole = np.arange(runs.layout.size) == coordinate[:, None], slope / -curvature
+    away = trees.take(log_scale, run).moved(solved.point[run], axis * (1 - _AWAY) * to_the_pole[:, None])
+    fall = solved.value[run] - runs[run].values(away)
+    singular[run, coordinate] = np.abs(np.log(fall / (slope * to_the_pole * np.log(_AWAY)))) < 1
+    return singular
+
+
+def _growing(runs: Runs, solved: Outcome, log_scale: LogScale, travelled: np.ndarray) -> np.ndarray:
+    # The derivatives are not to be trusted out here, so they only choose the coordinate, and the values decide.
+    slope, way = _derivatives(solved, log_scale)[0], np.abs(travelled)
+    promise = way * np.clip(np.nan_to_num(slope * np.sign(travelled)), 0.1, 1.0) * (way > _FAR)
+    back = -np.sign(travelled) * (np.arange(runs.layout.size) == promise.argmax(1)[:, None])
+    grows = _keeps_growing(runs, solved, log_scale, back, np.abs(travelled * back).sum(1))
+    return grows[:, None] & ((back != 0) | runs.layout.logarithmic & (way > _COLLAPSED))
 
 
 def _keeps_growing(

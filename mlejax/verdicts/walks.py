@@ -10,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mlejax.base import trees
+from mlejax.base.arrays import jit_on_device, xp
+from mlejax.base.selections import among, until_done
 from mlejax.solvers.bounds import is_landed
 from mlejax.solvers.common import Outcome, Stop
 from mlejax.verdicts import evidence, rules
-from mlejax.verdicts.findings import Runs, values_around
+from mlejax.verdicts.findings import Runs, best_of
 from mlejax.verdicts.log_scale import LogScale
 from mlejax.verdicts.rules import Side
 
@@ -91,19 +93,53 @@ class Walk(NamedTuple):
     undefined: np.ndarray
 
 
+class _Route(NamedTuple):
+    """What stays the same along a walk. A level profile is followed to the `horizon`.
+
+    `allowed` is the rounding error that a point may have. What the limits that are already known have still to give is
+    `unclaimed`, since it is not this walk's.
+    """
+
+    held: np.ndarray
+    direction: np.ndarray
+    limits: np.ndarray
+    log_scale: LogScale
+    horizon: np.ndarray
+    allowed: np.ndarray
+    unclaimed: np.ndarray
+
+
+class _Walker(NamedTuple):
+    """`furthest` is the last point that did not fall, at `distance` from the first. `bracketed` says that one beyond it
+    did, or was lost. `setbacks` counts those, and `losses` the lost ones."""
+
+    so_far: Walk
+    furthest: ProfilePoint
+    step: np.ndarray
+    distance: np.ndarray
+    setbacks: np.ndarray
+    losses: np.ndarray
+    bracketed: np.ndarray
+
+
+@jit_on_device
 def on_profile(solved: Outcome, log_scale: LogScale, direction: np.ndarray) -> tuple[ProfilePoint, np.ndarray]:
     """Also gives the curvature along `direction`, which is 1 or -1 for the coordinates that are walked."""
     at = evidence.profile(solved.at.score, solved.at.information, solved.conditional)
     slopes, curvatures = log_scale.derivatives(solved.point, at.slope, at.curvature)
     tangent = (at.tangents @ (direction * log_scale.unit(solved.point))[:, :, None])[:, :, 0]
-    return ProfilePoint(solved, slopes, (slopes * direction).sum(1), tangent), (curvatures * np.abs(direction)).sum(1)
+    return ProfilePoint(solved, slopes, (slopes * direction).sum(1), tangent), (curvatures * xp.abs(direction)).sum(1)
 
 
 def motion(runs: Runs, at: ProfilePoint) -> tuple[np.ndarray, np.ndarray]:
     """How far each element moves in a unit of the walk, and its standard error given what is held."""
     layout, solved = runs.layout, at.solved
     covariance = layout.covariance(solved.point, runs.spec, solved.conditional.full())
-    return layout.push(solved.point, runs.spec, at.tangent[:, :, None])[:, :, 0], np.sqrt(covariance.diagonal(0, 1, 2))
+    return rates_along(runs, at), xp.sqrt(covariance.diagonal(0, 1, 2))
+
+
+def rates_along(runs: Runs, at: ProfilePoint) -> np.ndarray:
+    return runs.layout.push(at.solved.point, runs.spec, at.tangent[:, :, None])[:, :, 0]
 
 
 def follows(runs: Runs, at: ProfilePoint, rates: np.ndarray, errors: np.ndarray) -> np.ndarray:
@@ -112,8 +148,8 @@ def follows(runs: Runs, at: ProfilePoint, rates: np.ndarray, errors: np.ndarray)
     Deep in a tail every error is huge, so a tenth of an element's own size counts too.
     """
     values, (lo, hi) = runs.layout.constrain(at.solved.point, runs.spec), runs.spec[:, 1:].swapaxes(0, 1)
-    sizes = np.minimum(np.minimum(values - lo, hi - values), np.maximum(np.abs(values), 1.0))
-    return np.abs(rates) > np.minimum(_OF_AN_ERROR * errors, _OF_ITS_SIZE * sizes)
+    sizes = xp.minimum(xp.minimum(values - lo, hi - values), xp.maximum(xp.abs(values), 1.0))
+    return xp.abs(rates) > xp.minimum(_OF_AN_ERROR * errors, _OF_ITS_SIZE * sizes)
 
 
 def _has_followed(
@@ -121,175 +157,180 @@ def _has_followed(
 ) -> np.ndarray:
     """Beside an element that moves very fast, the others' rates are rounding error, which no real move bears out."""
     before, after = (runs.layout.constrain(each.solved.point, runs.spec) for each in (here, there))
-    share = np.maximum(_REAL_MOVE * np.minimum(length, 1.0), np.sqrt(level))
+    share = xp.maximum(_REAL_MOVE * xp.minimum(length, 1.0), xp.sqrt(level))
     rates, errors = motion(runs, there)
-    least = share[:, None] * np.fmin(errors, np.abs(before))
-    return follows(runs, there, rates, errors) & (np.abs(after - before) >= least)
+    least = share[:, None] * xp.fmin(errors, xp.abs(before))
+    return follows(runs, there, rates, errors) & (xp.abs(after - before) >= least)
 
 
 def walk(
     runs: Runs, base: Outcome, held: np.ndarray, direction: np.ndarray, log_scale: LogScale, limits: np.ndarray
 ) -> Walk:
     """`limits` is 1 or -1 for the held coordinates that are known to run to a limit, and 0 for the others."""
-    count, layout = len(held), runs.layout
+    return until_done(runs, _take_a_step, _MOST_STEPS, *_set_out(runs, base, held, direction, log_scale, limits)).so_far
+
+
+@jit_on_device
+def _set_out(
+    runs: Runs, base: Outcome, held: np.ndarray, direction: np.ndarray, log_scale: LogScale, limits: np.ndarray
+) -> tuple[_Walker, _Route]:
     first, curvature = on_profile(base, log_scale, direction)
-    no, every = np.zeros(count, bool), np.arange(count)
-    best, inner, outer, furthest = (trees.take(first, every) for _ in range(4))
-    flags = (no.copy() for _ in ("rose", "was_level", "curable"))
-    marks = np.zeros_like(held), follows(runs, first, *motion(runs, first)), np.zeros(count, int), no.copy()
-    result = Walk._make([np.full(count, Side.WALL), best, inner, outer, *flags, *marks])
-    wanted = np.maximum(_FIRST_FALL, _MEASURABLE * rules.level(runs.tol, base.at.error))
-    step = np.where(curvature > 0, np.minimum(np.sqrt(2 * wanted / curvature), 1.0), 1.0)
-    (setbacks, losses), bracketed, distance = np.zeros((2, count), int), no.copy(), np.zeros(count)
-    ordinary = log_scale.position(1.0 * ~layout.logarithmic)
-    horizon = np.maximum(direction * log_scale.position(log_scale.start), ordinary) + _BEYOND
+    no, none = xp.zeros_like(curvature, bool), xp.zeros_like(curvature, int)
+    marks = xp.zeros_like(held), follows(runs, first, *motion(runs, first))
+    so_far = Walk(none + int(Side.WALL), first, first, first, no, no, no, *marks, none, no)
+    wanted = xp.maximum(_FIRST_FALL, _MEASURABLE * rules.level(runs.tol, base.at.error))
+    step = xp.where(curvature > 0, xp.minimum(xp.sqrt(2 * wanted / curvature), 1.0), 1.0)
+    ordinary = log_scale.position(1.0 * ~runs.layout.logarithmic)
+    horizon = xp.maximum(direction * log_scale.position(log_scale.start), ordinary) + _BEYOND
+    allowed = xp.maximum(rules.MOST_ERROR_AT_A_LIMIT, 2 * base.at.error)
+    route = _Route(held, direction, limits, log_scale, horizon, allowed, 2 * _left_to_gain(base, log_scale, limits))
+    return _Walker(so_far, first, step, xp.zeros_like(step), none, none, no), route
 
-    # What the limits that are already known have still to give is not this walk's to claim.
-    unclaimed = 2 * _left_to_gain(base, log_scale, limits)
 
-    going = every
-    for _ in range(_MOST_STEPS):
-        # Take a step, and maximise over the free coordinates there.
-        some, along, scale = runs[going], direction[going], trees.take(log_scale, going)
-        here, top = trees.take((furthest, best), going)
-        room = np.where(along != 0, _FURTHEST[layout.limits] - along * scale.position(here.solved.point), np.inf).min(1)
-        length = np.clip(room, 0.0, step[going])
-        solved = step_along(some, here, along, length, scale, held[going])
-        there, _ = on_profile(solved, scale, along)
-        # Without a regular maximum in the others there is no tangent, and the secant stands in for it.
-        secant = (scale.position(solved.point) - scale.position(here.solved.point)) / length[:, None]
-        irregular = solved.stop != Stop.CERTIFIED
-        there.tangent[irregular] = np.nan_to_num(secant * scale.unit(solved.point), posinf=0.0, neginf=0.0)[irregular]
-        result.steps[going] += np.maximum(solved.steps, 0)
-        result.undefined[going] |= solved.undefined
+def _take_a_step(runs: Runs, walker: _Walker, route: _Route) -> tuple[_Walker, np.ndarray]:
+    """Maximise over the free coordinates a step further on. Also gives the walks that have ended."""
+    length = _length(runs, walker, route)
+    solved = step_along(runs, walker.furthest, route.direction, length, route.log_scale, route.held)
+    walker, done, suspect, goal = _after_a_step(runs, walker, route, solved, length)
+    curable = among(runs, suspect, _recovers, solved, route, goal, otherwise=walker.so_far.curable)
+    return walker._replace(so_far=walker.so_far._replace(curable=curable)), done
 
-        # Beside the best point, the new one rises, falls or is level. Or it is lost: not finite, or not accurate.
-        gain, error = solved.value - top.solved.value, solved.at.error
-        level = rules.level(runs.tol, error + top.solved.at.error) + unclaimed[going]
-        allowed = np.maximum(rules.MOST_ERROR_AT_A_LIMIT, 2 * base.at.error[going])
-        lost = (solved.stop == Stop.NOT_FINITE) | (
-            (along != 0) & ~np.isfinite(solved.at.score + solved.at.information.diagonal())
-        ).any(1)
-        lost |= ~(error <= allowed + np.maximum(_ERROR_OF_A_RISE * gain, -_ERROR_OF_A_FALL * gain)) | (room <= 0)
-        # What a limit pins ever more tightly is beyond the solver at last. A little short of there is near enough.
-        tired = result.rose[going] & (here.solved.stop == Stop.CERTIFIED) & (solved.stop != Stop.CERTIFIED)
-        tired &= (np.abs(here.slope) < _NEAR_ENOUGH) & (gain > -level)
-        lost |= tired
-        rises, falls = ~lost & (gain > level), ~lost & (gain < -level)
-        is_level, turned = ~(lost | rises | falls), there.slope * np.minimum(length, 1.0) < -2 * level
-        turned &= (solved.stop == Stop.CERTIFIED) | ~is_level
-        # The walk moves on only to a point that did not fall.
-        kept = going[rises | is_level]
-        trees.put(furthest, kept, trees.take(there, rises | is_level))
-        regular = (rises | is_level) & ((solved.stop == Stop.CERTIFIED) | (outer.solved.stop[going] != Stop.CERTIFIED))
-        trees.put(inner, going[regular], trees.take(outer, going[regular]))
-        trees.put(outer, going[regular], trees.take(there, regular))
-        trees.put(best, going[rises], trees.take(there, rises))
-        distance[kept] += length[rises | is_level]
-        result.rose[going] |= rises
-        result.was_level[going] |= is_level & (distance[going] > _REAL_MOVE)
-        if (telling := is_level & (solved.stop == Stop.CERTIFIED)).any():
-            moves = trees.take((here, there, length, level), telling)
-            result.followers[going[telling]] |= _has_followed(some[telling], *moves)
-        # After a fall or a loss it halves its step to find where that began, and otherwise doubles it.
-        losses[going] += lost
-        setbacks[going] += lost | falls
-        bracketed[going] = (bracketed[going] | lost | falls) & ~rises
-        step[going] = np.where(lost, length / 4, np.where(bracketed[going], length / 2, 2 * length))
-        position = np.abs(along * scale.position(furthest.solved.point[going])).max(1)
-        reach = np.maximum(position - _FAR_OUT, 1.0)
-        longest = np.fmax(np.log(there.slope / level) / 3, np.maximum(reach / 2, 2.0))
-        step[going[rises]] = np.minimum(step[going], longest)[rises]
 
-        rose, gentle = (
-            result.rose[going],
-            falls & (there.slope < 0) & (-gain < np.maximum(_GENTLE, _JUST_BEGUN * level)),
-        )
-        # Where another parameter's bound ends a ridge, only a point close to that end shows how abrupt it is.
-        gentle &= (is_landed(solved.point, layout.limits) == is_landed(here.solved.point, layout.limits)).all(1)
-        if (suspect := gentle & ((there.slopes * limits[going]).max(1) > -gain / _CURE_SLOPE)).any():
-            args = trees.take(
-                (solved, held[going], limits[going], scale, top.solved.value + gain / _CURED - 2 * error), suspect
-            )
-            result.curable[going[suspect]] = _recovers(some[suspect], *args)
-        result.involved[going[falls]] = ((along != 0) & (np.abs(there.slopes) > level[:, None] / _MEASURABLE))[falls]
-        spent = (
-            np.abs(furthest.slope[going]) * reach
-            < rules.LEFT_AT_A_LIMIT + _NEARLY_LEVEL * furthest.solved.at.error[going]
-        )
-        spent &= position < SQUARE_OVERFLOWS
-        beyond = np.where(along != 0, along * scale.position(solved.point) - horizon[going], np.inf).min(1)
-        past = (beyond >= 0) & (distance[going] >= _SOME_WAY)
-        # A rise may also end on a plateau, with a fall further on.
-        on_its_way = beyond >= ON_ITS_WAY - _BEYOND
-        levels_off = is_level & ~turned & (length >= _LONG_STEP) & (rose & on_its_way | past & ~bracketed[going])
-        at_the_end = (
-            (setbacks[going] >= _MOST_SETBACKS) | (room <= 0) | bracketed[going] & (length < _LOCATED * distance[going])
-        )
-        # The first that holds is how this side ends. `spent` says that the slope has next to nothing left to give.
-        stopped_rising = rises & (np.abs(there.slope) < _NEARLY_LEVEL * level) & (np.abs(here.slope) < _NEAR_ENOUGH)
-        mostly_lost = 2 * losses[going] > setbacks[going]
-        inaccurate = lost & ((distance[going] >= _SOME_WAY) | (error > allowed)) | (losses[going] >= _SOME_LOSSES)
-        no_further = inaccurate & mostly_lost | (room <= 0) | rose & at_the_end
-        still_rising = (furthest.slope[going] > 0) | (position >= SQUARE_OVERFLOWS)
-        endings = {
-            Side.PEAK: rose & (turned & ~lost | at_the_end & spent & ~on_its_way & (losses[going] == 0)),
-            Side.OPEN: levels_off | tired | stopped_rising & (position > _PINNING) | spent & no_further,
-            Side.GRADUAL: gentle & (there.slope > _STEEPEST_LIMIT * gain),
-            Side.WALL: at_the_end & (mostly_lost | rose) & still_rising,
-            Side.ABRUPT: gentle | at_the_end,
-        }
-        side = np.select(list(endings.values()), list(endings), -1)
-        result.side[going[side >= 0]] = side[side >= 0]
-        if not (going := going[side < 0]).size:
-            break
-    return result
+@jit_on_device
+def _length(runs: Runs, walker: _Walker, route: _Route) -> np.ndarray:
+    """Of the next step. It is 0 at the end of the floats."""
+    position = route.direction * route.log_scale.position(walker.furthest.solved.point)
+    room = xp.where(route.direction != 0, _FURTHEST[runs.layout.limits] - position, np.inf).min(1)
+    return xp.clip(room, 0.0, walker.step)
+
+
+@jit_on_device
+def _after_a_step(
+    runs: Runs, walker: _Walker, route: _Route, solved: Outcome, length: np.ndarray
+) -> tuple[_Walker, np.ndarray, np.ndarray, np.ndarray]:
+    """Also gives the walks that have ended, those whose fall another limit may undo, and the value that shows it."""
+    so_far, here, along, scale, limits = (
+        walker.so_far,
+        walker.furthest,
+        route.direction,
+        route.log_scale,
+        runs.layout.limits,
+    )
+    there, top, certified = on_profile(solved, scale, along)[0], so_far.best.solved, solved.stop == Stop.CERTIFIED
+    # Without a regular maximum in the others there is no tangent, and the secant stands in for it.
+    secant = (scale.position(solved.point) - scale.position(here.solved.point)) / length[:, None]
+    secant = xp.nan_to_num(secant * scale.unit(solved.point), posinf=0.0, neginf=0.0)
+    there = there._replace(tangent=trees.where(certified, there.tangent, secant))
+
+    # Beside the best point, the new one rises, falls or is level. Or it is lost: not finite, or not accurate.
+    gain, error, no_room = solved.value - top.value, solved.at.error, length <= 0
+    level = rules.level(runs.tol, error + top.at.error) + route.unclaimed
+    lost = ((along != 0) & ~xp.isfinite(solved.at.score + solved.at.information.diagonal())).any(1) | no_room
+    lost |= solved.stop == Stop.NOT_FINITE
+    lost |= ~(error <= route.allowed + xp.maximum(_ERROR_OF_A_RISE * gain, -_ERROR_OF_A_FALL * gain))
+    # What a limit pins ever more tightly is beyond the solver at last. A little short of there is near enough.
+    tired = so_far.rose & (here.solved.stop == Stop.CERTIFIED) & ~certified
+    tired &= (xp.abs(here.slope) < _NEAR_ENOUGH) & (gain > -level)
+    lost |= tired
+    rises, falls = ~lost & (gain > level), ~lost & (gain < -level)
+    is_level, turned = ~(lost | rises | falls), there.slope * xp.minimum(length, 1.0) < -2 * level
+    turned &= certified | ~is_level
+    # The walk moves on only to a point that did not fall.
+    kept, rose = rises | is_level, so_far.rose | rises
+    furthest, distance = trees.where(kept, there, here), walker.distance + xp.where(kept, length, 0.0)
+    regular = kept & (certified | (so_far.outer.solved.stop != Stop.CERTIFIED))
+    # After a fall or a loss it halves its step to find where that began, and otherwise doubles it.
+    losses, setbacks, bracketed = walker.losses + lost, walker.setbacks + ~kept, (walker.bracketed | ~kept) & ~rises
+    step = xp.where(lost, length / 4, xp.where(bracketed, length / 2, 2 * length))
+    position = xp.abs(along * scale.position(furthest.solved.point)).max(1)
+    reach = xp.maximum(position - _FAR_OUT, 1.0)
+    longest = xp.fmax(xp.log(there.slope / level) / 3, xp.maximum(reach / 2, 2.0))
+    step = xp.where(rises, xp.minimum(step, longest), step)
+
+    gentle = falls & (there.slope < 0) & (-gain < xp.maximum(_GENTLE, _JUST_BEGUN * level))
+    # Where another parameter's bound ends a ridge, only a point close to that end shows how abrupt it is.
+    gentle &= (is_landed(solved.point, limits) == is_landed(here.solved.point, limits)).all(1)
+    suspect = gentle & ((there.slopes * route.limits).max(1) > -gain / _CURE_SLOPE)
+    spent = xp.abs(furthest.slope) * reach < rules.LEFT_AT_A_LIMIT + _NEARLY_LEVEL * furthest.solved.at.error
+    spent &= position < SQUARE_OVERFLOWS
+    beyond = xp.where(along != 0, along * scale.position(solved.point) - route.horizon, np.inf).min(1)
+    past = (beyond >= 0) & (distance >= _SOME_WAY)
+    # A rise may also end on a plateau, with a fall further on.
+    on_its_way = beyond >= ON_ITS_WAY - _BEYOND
+    levels_off = is_level & ~turned & (length >= _LONG_STEP) & (rose & on_its_way | past & ~bracketed)
+    at_the_end = (setbacks >= _MOST_SETBACKS) | no_room | bracketed & (length < _LOCATED * distance)
+    # The first that holds is how this side ends. `spent` says that the slope has next to nothing left to give.
+    stopped_rising = rises & (xp.abs(there.slope) < _NEARLY_LEVEL * level) & (xp.abs(here.slope) < _NEAR_ENOUGH)
+    mostly_lost = 2 * losses > setbacks
+    inaccurate = lost & ((distance >= _SOME_WAY) | (error > route.allowed)) | (losses >= _SOME_LOSSES)
+    no_further = inaccurate & mostly_lost | no_room | rose & at_the_end
+    still_rising = (furthest.slope > 0) | (position >= SQUARE_OVERFLOWS)
+    endings = [
+        (rose & (turned & ~lost | at_the_end & spent & ~on_its_way & (losses == 0)), Side.PEAK),
+        (levels_off | tired | stopped_rising & (position > _PINNING) | spent & no_further, Side.OPEN),
+        (gentle & (there.slope > _STEEPEST_LIMIT * gain), Side.GRADUAL),
+        (at_the_end & (mostly_lost | rose) & still_rising, Side.WALL),
+        (gentle | at_the_end, Side.ABRUPT),
+    ]
+    side, involved = rules.first_of(endings, -1), (along != 0) & (xp.abs(there.slopes) > level[:, None] / _MEASURABLE)
+    so_far = so_far._replace(
+        side=xp.where(side >= 0, side, so_far.side),
+        best=trees.where(rises, there, so_far.best),
+        inner=trees.where(regular, so_far.outer, so_far.inner),
+        outer=trees.where(regular, there, so_far.outer),
+        rose=rose,
+        was_level=so_far.was_level | is_level & (distance > _REAL_MOVE),
+        involved=trees.where(falls, involved, so_far.involved),
+        followers=so_far.followers | (is_level & certified)[:, None] & _has_followed(runs, here, there, length, level),
+        steps=so_far.steps + xp.maximum(solved.steps, 0),
+        undefined=so_far.undefined | solved.undefined,
+    )
+    later = _Walker(so_far, furthest, step, distance, setbacks, losses, bracketed)
+    return later, side >= 0, suspect, top.value + gain / _CURED - 2 * error
 
 
 def _left_to_gain(solved: Outcome, log_scale: LogScale, limits: np.ndarray) -> np.ndarray:
     """An exponential approach to a limit has its slope squared over its curvature to go."""
     at, curvature = on_profile(solved, log_scale, limits)
-    slope = np.abs(at.slopes * limits).sum(1)
-    return slope * np.fmax(slope / np.fmax(curvature, slope / _SLOWEST_LIMIT), 1.0)
+    slope = xp.abs(at.slopes * limits).sum(1)
+    return slope * xp.fmax(slope / xp.fmax(curvature, slope / _SLOWEST_LIMIT), 1.0)
 
 
-def _recovers(
-    runs: Runs, solved: Outcome, held: np.ndarray, limits: np.ndarray, log_scale: LogScale, goal: np.ndarray
-) -> np.ndarray:
+def _recovers(runs: Runs, solved: Outcome, route: _Route, goal: np.ndarray) -> np.ndarray:
     """Whether the value tends to `goal` as the coordinates that run to limits are taken further, in two long steps."""
     shortfalls, fall = [], goal - solved.value
     for _ in range(2):
-        solved = step_along(
-            runs, on_profile(solved, log_scale, limits)[0], limits, np.full(len(goal), _CURE_STEP), log_scale, held
-        )
+        here = on_profile(solved, route.log_scale, route.limits)[0]
+        solved = step_along(runs, here, route.limits, xp.full_like(goal, _CURE_STEP), route.log_scale, route.held)
         # An error as large as the fall would excuse any.
-        shortfalls.append(np.where(4 * solved.at.error < fall, goal - solved.value - 2 * solved.at.error, np.nan))
-    return (np.fmin(*shortfalls) <= 0) | (shortfalls[1] < _RECOVERING * shortfalls[0])
+        shortfalls.append(xp.where(4 * solved.at.error < fall, goal - solved.value - 2 * solved.at.error, np.nan))
+    return (xp.fmin(*shortfalls) <= 0) | (shortfalls[1] < _RECOVERING * shortfalls[0])
 
 
 def step_along(
     runs: Runs, here: ProfilePoint, direction: np.ndarray, length: np.ndarray, log_scale: LogScale, held: np.ndarray
 ) -> Outcome:
     """The point on the profile that is `length` units further on."""
-    return runs.climb(_predicted(runs, here, direction, length, log_scale), _SOLVER_STEPS, free=~held, floor=0.0)
+    trials, differ = _guesses(runs, here, direction, length, log_scale)
+    predicted = among(runs, differ, best_of, trials, otherwise=trials[:, -1])
+    return runs.climb(predicted, _SOLVER_STEPS, free=~held, floor=0.0)
 
 
-def _predicted(
+@jit_on_device
+def _guesses(
     runs: Runs, here: ProfilePoint, direction: np.ndarray, length: np.ndarray, log_scale: LogScale
-) -> np.ndarray:
-    """The best of some guesses at the next point: that the others follow as a power, in proportion, in inverse
-    proportion, or not at all."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """At the next point: that the others follow as a power, in proportion, in inverse proportion, or not at all.
+
+    Also gives the runs in which these differ.
+    """
     layout, point, length = runs.layout, here.solved.point, length[:, None]
-    rates = np.where(is_landed(point, layout.limits), 0.0, here.tangent)
+    rates = xp.where(is_landed(point, layout.limits), 0.0, here.tangent)
     guesses = [log_scale.moved(point, rates / log_scale.unit(point) * length)]
-    for amount in (np.expm1(length), -np.expm1(-length)):
-        guesses.append(point + np.where(layout.logarithmic, np.log1p(rates * amount), rates * amount))
-    trials = np.where(
-        direction[:, None] != 0, log_scale.moved(point, direction * length)[:, None], np.stack([*guesses, point], 1)
+    for amount in (xp.expm1(length), -xp.expm1(-length)):
+        guesses.append(point + xp.where(layout.logarithmic, xp.log1p(rates * amount), rates * amount))
+    trials = xp.where(
+        direction[:, None] != 0, log_scale.moved(point, direction * length)[:, None], xp.stack([*guesses, point], 1)
     )
-    trials = np.where(np.isfinite(trials), trials, point[:, None])
-    if not (moving := (trials != trials[:, -1:]).any((1, 2))).any():
-        return trials[:, -1]
-    chosen = np.full(len(point), len(guesses))
-    chosen[moving] = np.nan_to_num(values_around(runs[moving], trials[moving]), nan=-np.inf, posinf=-np.inf).argmax(1)
-    return trials[np.arange(len(point)), chosen]
+    trials = xp.where(xp.isfinite(trials), trials, point[:, None])
+    return trials, (trials != trials[:, -1:]).any((1, 2))

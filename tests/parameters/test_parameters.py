@@ -38,6 +38,14 @@ def test_transforms_round_trip_and_their_jacobians_agree_with_autodiff(declared,
     by_autodiff = jax.jit(jax.jacfwd(lambda v: layout.leaves(v, given[0])[0].ravel()))(u[0])
     assert_allclose(layout.push(u, given, np.eye(size)[None])[0], by_autodiff, atol=1e-13)
 
+    def as_a_diagnosis_asks(u):
+        back = layout.unconstrain(layout.constrain(u, given), given)
+        return back, layout.jacobian(u, given)[0], layout.log_margin(u, given)
+
+    expected = u, by_autodiff, layout.log_margin(u, given)
+    for on_a_device, each in zip(jax.jit(as_a_diagnosis_asks)(u), expected, strict=True):
+        assert_allclose(on_a_device, each, atol=1e-12)
+
 
 def test_names_follow_the_declared_order_and_labels(rng):
     def logpdf(p, x):

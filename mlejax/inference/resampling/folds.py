@@ -82,7 +82,7 @@ def held_out(
             for span in trees.spans(len(numbers) * count, most):
                 which, k = np.divmod(np.arange(span.start, span.stop), count)
                 own = every._replace(ridge=every.ridge[which], lasso=every.lasso[which])
-                found = search(own.applied_to(engine[k]), starts[0 * k], strategy).best
+                found = search(own.applied_to(engine[k]), starts[0 * k], strategy)
                 loglik[np.take(numbers, which), k] = _values(engine[count + k], found.point)
                 ending[np.take(numbers, which), k] = found.ending
     return np.where(ending <= Ending.FINITE_SUPREMUM, loglik * np.max(part.weight_scale), np.nan), ending
