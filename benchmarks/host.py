@@ -54,8 +54,9 @@ def measure(make, datasets):
 
         return counted
 
-    # With one thread, no host time is hidden behind the device's.
-    with mock.patch.multiple(plan, is_accelerator=lambda: True, _THREADS_PER_DEVICE=1), ExitStack() as patches:
+    # With one thread, no host time is hidden behind the device's. The host sees no lanes, and a CPU is slow with many.
+    as_for_a_card = mock.patch.multiple(plan, is_accelerator=lambda: True, _THREADS_PER_DEVICE=1, _WIDEST_TILE=2)
+    with as_for_a_card, ExitStack() as patches:
         workload.fit_many()
         for owner, name, wrap in [
             (jax.stages.Compiled, "__call__", sending),
@@ -83,6 +84,6 @@ def measure(make, datasets):
 if __name__ == "__main__":
     columns = "Reads", "To the device", "Back", "x data and results", "Host microseconds for a fit"
     print_header("Under the accelerator's plan", "Workload", "Datasets", *columns)
-    for make, datasets in [(gammas, 1_000_000), (spots, 100_000)]:
+    for make, datasets in [(gammas, 1_000_000), (spots, 2**17)]:
         if make.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print_row(make.__name__, *in_fresh_process(measure, make, datasets))

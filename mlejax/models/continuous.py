@@ -259,8 +259,10 @@ def multivariate_normal() -> Model:
 
     def starts(data: Any) -> dict[str, np.ndarray]:
         x = stacked(data, np)
-        centred = x - x.mean(1, keepdims=True)
-        return {"mean": x.mean(1), "cov": centred.mT @ centred / x.shape[1] * (1 + 1e-9 * np.eye(x.shape[2]))}
+        # NumPy's own mean is slow along a middle axis.
+        mean = np.full(x.shape[1], 1 / x.shape[1]) @ x
+        centred = x - mean[:, None]
+        return {"mean": mean, "cov": centred.mT @ centred / x.shape[1] * (1 + 1e-9 * np.eye(x.shape[2]))}
 
     def sample(key: Any, p: Any, row: Any) -> Any:
         return like(row, random.multivariate_normal(key, p["mean"], p["cov"]))

@@ -4,14 +4,15 @@ The scores are taken in coordinates in which the observed information is the ide
 variance itself, and forming it loses no digits to an ill-conditioned design.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from mlejax.base import trees
 from mlejax.base.robust import Cluster, Hac
 from mlejax.data.datasets import Datasets
-from mlejax.inference.covariance.scores import RowScores, by_member, scores_along
+from mlejax.inference.covariance.scores import scores_along
 from mlejax.inference.fitted import Subset
 from mlejax.objective.mapping import Mapped
 
@@ -32,19 +33,12 @@ def score_variances(subset: Subset, root: np.ndarray, kind: Any) -> tuple[np.nda
 def _variances(subset: Subset, root: np.ndarray, kind: Any, guarded: bool) -> tuple[np.ndarray, dict[int, str]]:
     datasets, members = subset.part.summed[0], subset.dataset
     pieces = _weighted(scores_along(subset, root, guarded), datasets, members, not isinstance(kind, Cluster))
-    if not isinstance(kind, Cluster | Hac):
-        return _outer_products(pieces, len(subset), root.shape[2]), {}
-    variances, notes = np.full((len(subset), root.shape[2], root.shape[2]), np.nan), {}
-    for owner, own in by_member(pieces):
-        try:
-            if isinstance(kind, Cluster):
-                variances[owner] = _by_clusters(own, cluster_codes(datasets, members[owner]), root.shape[2])
-            else:
-                rows = subset.part.traced.terms or datasets.lengths[members[owner]]
-                variances[owner] = _newey_west(own, kind.lags, rows, root.shape[2])
-        except Unavailable as reason:
-            notes[owner] = str(reason)
-    return variances, notes
+    size, rows = root.shape[2], datasets.lengths[members] * (subset.part.summed[1].terms or 1)
+    if isinstance(kind, Cluster):
+        return _by_clusters(pieces, datasets, members, rows, size)
+    if isinstance(kind, Hac):
+        return _newey_west(pieces, kind.lags, rows, size)
+    return _outer_products(pieces, len(subset), size), {}
 
 
 def _weighted(pieces: Iterator[Mapped], datasets: Datasets, members: np.ndarray, independent: bool) -> Iterator[Mapped]:
@@ -57,16 +51,23 @@ def _weighted(pieces: Iterator[Mapped], datasets: Datasets, members: np.ndarray,
         yield Mapped(owner, place, scores)
 
 
-def _outer_products(pieces: Iterator[Mapped], count: int, size: int) -> np.ndarray:
-    """The members that have equally many rows in a piece are summed together."""
-    totals = np.zeros((count, size, size))
+def _stretches(pieces: Iterable[Mapped]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Members that have equally many rows in a piece, and their scores as [members, rows, directions]."""
     for owner, _, scores in pieces:
         first = np.flatnonzero(np.diff(owner, prepend=-1))
-        lengths = np.diff(first, append=len(owner))
+        lengths, (_, terms, size) = np.diff(first, append=len(owner)), scores.shape
         for length in np.unique(lengths):
             some = first[lengths == length]
-            rows = scores.take(some[:, None] + np.arange(length), 0).reshape(len(some), length * scores.shape[1], size)
-            totals[owner[some]] += rows.mT @ rows
+            yield (
+                owner[some],
+                scores.take(some[:, None] + np.arange(length), 0).reshape(len(some), length * terms, size),
+            )
+
+
+def _outer_products(pieces: Iterable[Mapped], count: int, size: int) -> np.ndarray:
+    totals = np.zeros((count, size, size))
+    for owners, scores in _stretches(pieces):
+        totals[owners] += scores.mT @ scores
     return totals
 
 
@@ -85,29 +86,47 @@ def cluster_codes(datasets: Datasets, dataset: int) -> np.ndarray:
     return codes
 
 
-def _by_clusters(pieces: Iterator[RowScores], codes: np.ndarray, size: int) -> np.ndarray:
-    count = codes.max() + 1
-    totals = np.zeros((count, size))
-    for piece in pieces:
-        order = np.argsort(codes[piece.places], kind="stable")
-        present, starts = np.unique(codes[piece.places][order], return_index=True)
-        totals[present] += np.add.reduceat(piece.scores[order], starts)
-    return count / (count - 1) * totals.T @ totals
+def _by_clusters(
+    pieces: Iterable[Mapped], datasets: Datasets, members: np.ndarray, rows: np.ndarray, size: int
+) -> tuple[np.ndarray, dict[int, str]]:
+    """Each member has so many `rows`, or terms."""
+    assert datasets.clusters is not None
+    labels = datasets.clusters.take(members, datasets.rows_of_all(members)).ravel()
+    owner, first, span = np.repeat(np.arange(len(members)), rows), np.cumsum(rows) - rows, labels.max(initial=0) + 1
+    keys, codes = np.unique(owner * span + labels.clip(0), return_inverse=True)
+    totals = np.zeros((len(keys), size))
+    for own, place, scores in pieces:
+        terms = scores.shape[1]
+        present = codes[(first[own] + place * terms)[:, None] + np.arange(terms)].ravel()
+        order = np.argsort(present, kind="stable")
+        starts = np.flatnonzero(np.diff(present[order], prepend=-1))
+        totals[present[order[starts]]] += np.add.reduceat(scores.reshape(len(present), size)[order], starts)
+    counts, notes = np.bincount(keys // span, minlength=len(members)), {}
+    variances = _outer_products([Mapped(keys // span, keys % span, totals[:, None])], len(members), size)
+    variances *= (counts / (counts - 1))[:, None, None]
+    for member in np.union1d(owner[labels < 0], np.flatnonzero(counts < 2)).tolist():
+        try:
+            cluster_codes(datasets, members[member])
+        except Unavailable as reason:
+            variances[member], notes[member] = np.nan, str(reason)
+    return variances, notes
 
 
-def _newey_west(pieces: Iterator[RowScores], lags: int, rows: int, size: int) -> np.ndarray:
+def _newey_west(pieces: Iterable[Mapped], lags: int, rows: np.ndarray, size: int) -> tuple[np.ndarray, dict[int, str]]:
     """Bartlett's weights are what comes of squaring the sums over every window of `lags + 1` rows."""
-    if lags >= rows:
-        raise Unavailable(f"ml.hac has {lags:,} lags, but there are only {rows:,} rows.")
-    total, recent = np.zeros((size, size)), np.zeros((lags + 1, size))
+    short, long = np.flatnonzero(rows <= lags), np.flatnonzero(rows > lags)
+    notes = {int(i): f"ml.hac has {lags:,} lags, but there are only {rows[i]:,} rows." for i in short}
+    totals, recent = np.full((len(rows), size, size), np.nan), np.zeros((len(long), lags + 1, size))
+    totals[long] = 0.0
 
-    def add(scores: np.ndarray) -> np.ndarray:
-        running = np.vstack([recent, recent[-1] + np.cumsum(scores, axis=0)])
-        windows = running[lags + 1 :] - running[: len(scores)]
-        total[:] += windows.T @ windows
-        return running[len(scores) :]
+    def add(owners: np.ndarray, scores: np.ndarray) -> None:
+        before = recent[places := np.searchsorted(long, owners)]
+        running = np.concatenate([before, before[:, -1:] + np.cumsum(scores, axis=1)], axis=1)
+        windows = running[:, lags + 1 :] - running[:, : scores.shape[1]]
+        totals[owners] += windows.mT @ windows
+        recent[places] = running[:, scores.shape[1] :]
 
-    for piece in pieces:
-        recent = add(piece.scores)
-    add(np.zeros((lags, size)))
-    return total / (lags + 1)
+    for owners, scores in _stretches(pieces):
+        add(*trees.take((owners, scores), rows[owners] > lags))
+    add(long, np.zeros_like(recent[:, 1:]))
+    return totals / (lags + 1), notes

@@ -1,8 +1,7 @@
 """Each row's log-density and score, a piece at a time, so that memory does not grow with the rows."""
 
-import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +10,6 @@ import numpy as np
 from mlejax.compiler.differentiation import FORWARD
 from mlejax.inference.fitted import Subset
 from mlejax.objective.mapping import Mapped, RowFunction, map_at, map_rows
-
-
-class RowScores(NamedTuple):
-    """Consecutive rows of one dataset, or all its terms."""
-
-    owner: int
-    places: slice
-    scores: np.ndarray
 
 
 def log_densities(subset: Subset) -> np.ndarray:
@@ -43,13 +34,3 @@ def scores_along(subset: Subset, directions: np.ndarray, guarded: bool = False) 
     width = density.cost.widest * (size if forward else 1) + size * density.terms.outputs[0].size
     task = RowFunction(("scores", density, guarded), of_row, reads, captured, width)
     return map_rows(task, datasets, subset.dataset, (subset.values, directions))
-
-
-def by_member(pieces: Iterator[Mapped]) -> Iterator[tuple[int, Iterator[RowScores]]]:
-    def stretches() -> Iterator[RowScores]:
-        for owner, place, scores in pieces:
-            for begin, end in itertools.pairwise([*np.flatnonzero(np.diff(owner, prepend=-1)).tolist(), len(owner)]):
-                places = slice(place[begin] * scores.shape[1], (place[end - 1] + 1) * scores.shape[1])
-                yield RowScores(int(owner[begin]), places, scores[begin:end].reshape(-1, scores.shape[2]))
-
-    return itertools.groupby(stretches(), lambda piece: piece.owner)
