@@ -60,6 +60,12 @@ def _program(function: Callable[..., Any]) -> Callable[..., Any]:
     return jax.jit(of_arrays, static_argnums=(0, 1))
 
 
+@jit_on_device
+def first_rows[Record](record: Record, count: int) -> Record:
+    return jax.tree.map(lambda array: array[:count], record)
+
+
+@jit_on_device
 def padded(array: Any, length: int) -> Any:
     """With rows of zeros, up to so many."""
     if is_on_device(array):

@@ -77,7 +77,7 @@ class ToHost(OnDevice):
 
 def fetched[Record](record: Record, count: int) -> Record:
     """The first rows, in NumPy."""
-    return _on_arrays(lambda arrays: [np.array(array[:count]) for array in jax.device_get(arrays)], record)  # type: ignore[no-any-return]
+    return _on_arrays(lambda arrays: [np.array(array[:count]) for array in jax.device_get(arrays)], record)
 
 
 def among(runs: Selectable, marked: Any, function: Callable[..., Any], *args: Any, **options: Any) -> Any:

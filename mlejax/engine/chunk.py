@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from mlejax.base import trees
+from mlejax.base.arrays import first_rows, padded
 from mlejax.compiler.cache import Program, compiled, current_device
 from mlejax.compiler.one_kernel import as_one_kernel
 from mlejax.data.datasets import Datasets, places
@@ -86,15 +87,14 @@ class Chunk:
         """An array with a row for each lane in use, at the chunk's width."""
         if len(array) == self.width:
             return array
-        result = np.zeros((self.width, *array.shape[1:]), array.dtype)
-        result[: len(array)] = array
+        result = padded(array, self.width)
         if fill:
             result[len(array) :] = fill
         return result
 
     def cropped[Record](self, record: Record) -> Record:
         """The lanes in use, on the host."""
-        return jax.tree.map(lambda array: array[: self.count], jax.device_get(record))
+        return first_rows(jax.device_get(record), self.count)
 
     def sums(self, quantity: str, points: Any, wanted: np.ndarray, stride: int = 1) -> Any:
         """A method of the objective with its added terms, for each wanted lane, from every `stride`-th block."""

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from mlejax.base import trees
-from mlejax.base.arrays import is_on_device, jit_on_device, padded
+from mlejax.base.arrays import first_rows, is_on_device, jit_on_device, padded
 from mlejax.compiler.cache import compiled
 from mlejax.compiler.one_kernel import as_one_kernel
 from mlejax.engine import lanes
@@ -105,7 +105,7 @@ def sums_at(chunk: Chunk, runs: RunData, points: jax.Array, count: int, quantity
 
     args = _common(chunk), runs, padded(points, plan.width), np.int64(count)
     key = quantity, "on the device", shape.objective.key, shape.terms.key, *shape[2:]
-    return compiled(key, of_the_first, *args)(*args)[: len(points)]
+    return first_rows(compiled(key, of_the_first, *args)(*args), len(points))
 
 
 def _common(chunk: Chunk) -> CommonData:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mlejax.base import trees
-from mlejax.base.arrays import jit_on_device, padded
+from mlejax.base.arrays import first_rows, jit_on_device, padded
 from mlejax.base.selections import Everything, OnDevice, Selection, ToHost, fetched
 from mlejax.engine import device_loop
 from mlejax.engine.chunk import Chunk
@@ -114,7 +114,7 @@ class Resident(Engine):
         return replace(self, index=jnp.repeat(self.index, times), count=self.count * times)
 
     def fetched[Record](self, record: Record) -> Record:
-        return fetched(_first_rows(record, self._room_for(self.count)), self.count)
+        return fetched(first_rows(record, self._room_for(self.count)), self.count)
 
     def values_around(self, trials: Any) -> Any:
         # A trial at a time, so that one program serves any number of them.
@@ -177,11 +177,6 @@ def _positions(marked: jax.Array, skipped: Any, width: int) -> jax.Array:
     """Of so many marked rows, after some."""
     place = jnp.where(marked, jnp.cumsum(marked) - 1 - skipped, -1)
     return jnp.zeros(width, int).at[place].set(jnp.arange(len(marked)), mode="drop", wrap_negative_indices=False)
-
-
-@jit_on_device
-def _first_rows(record: Any, count: int) -> Any:
-    return trees.take(record, slice(count))
 
 
 @jit_on_device
