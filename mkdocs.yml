@@ -11,6 +11,7 @@ nav:
   - Inference: inference.md
   - Penalties and constraints: penalties.md
   - Latent variables: latent.md
+  - Random parameters: random.md
   - Batches and scale: scale.md
   - Saving results: saving.md
   - Coming from other tools: other-tools.md

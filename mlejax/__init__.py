@@ -11,7 +11,7 @@ import jax
 # The scoped switch is thread-local, and unsafe beside live 32-bit programs.
 jax.config.update("jax_enable_x64", True)
 
-from mlejax import models, special
+from mlejax import models, processes, special
 from mlejax.base.penalties import at_least, equal, l1, l2, prior
 from mlejax.base.robust import cluster, hac
 from mlejax.censoring import censored, truncated
@@ -28,6 +28,7 @@ from mlejax.parameters.declare import (
     ordered,
     positive,
     positive_definite,
+    random,
     simplex,
     unit_interval,
 )
@@ -85,6 +86,8 @@ __all__ = [
     "positive",
     "positive_definite",
     "prior",
+    "processes",
+    "random",
     "response_of",
     "score_test",
     "simplex",

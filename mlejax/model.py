@@ -43,6 +43,7 @@ from mlejax.fitting.problem import Definition
 from mlejax.fitting.remote import check_executor
 from mlejax.fitting.solving import fit_problem
 from mlejax.inference.covariance.choice import ready_for, with_covariance
+from mlejax.inference.covariance.modes import with_modes
 from mlejax.inference.fitted import Fitted, fingerprints
 from mlejax.inference.resampling.folds import assign_folds, held_out, with_rows_repeated
 from mlejax.kinds.classes import LatentClasses
@@ -519,7 +520,9 @@ class Model:
             prints = pool.submit(fingerprints, problem)
             record = fit_problem(problem, options, many, executor)
         record, fitted = with_covariance(record, Fitted.of(problem, options, record, prints.result()), options.cov)
-        return ResultState(record, fitted, many, problem.collection.keys if problem.collection else None)
+        return ResultState(
+            with_modes(record, fitted), fitted, many, problem.collection.keys if problem.collection else None
+        )
 
 
 def _options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ ROOT = Path(ml.__file__).parent
 LAYERS = """
     __init__
     models
-    censoring
+    censoring processes
     distribution
     model
     results

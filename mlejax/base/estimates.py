@@ -57,6 +57,9 @@ class Estimates(NamedTuple):
     nparams: Any = None
     separated: Any = None
     """Whether a divergence has the marks of separated classes."""
+    modes: Any = None
+    mode_errors: Any = None
+    """Of the random parameters. The errors allow for the uncertainty of the other parameters."""
 
     @property
     def fixed(self) -> np.ndarray:
@@ -105,3 +108,5 @@ class Recipe(NamedTuple):
     constraints: str | None
     effect: int
     points: int
+    flat_prior: bool = False
+    """Whether a random parameter may have no density of its own, which makes the likelihood a restricted one."""

@@ -9,6 +9,9 @@ MOST_RESTARTS = 100_000
 MOST_CLASSES = 1_000
 MOST_EFFECT_DIMENSIONS = 12
 MOST_QUADRATURE_NODES = 4_096
+MOST_MEETINGS = 5 * 10**7
+"""Pairs of random elements that meet in one operation, and updates in the factorisation of their information."""
+MOST_PRODUCT_ELEMENTS = 10**8
 MOST_RUNS = 10**9
 MOST_SIMULATED_ROWS = 10**8
 """Counts are expanded into rows before a dataset is simulated."""
@@ -49,6 +52,30 @@ def check_hessian(parameters: int) -> None:
         raise ValueError(
             f"A dense information matrix is limited to {MOST_PARAMETERS_WITH_HESSIAN:,} parameters, and this model "
             f'has {parameters:,}. Fit it with method="lbfgs" or an optax optimiser, and cov=None.'
+        )
+
+
+def check_meetings(pairs: float, where: str) -> None:
+    if pairs > MOST_MEETINGS:
+        raise ValueError(
+            f"The random parameters meet in {pairs:,.0f} pairs in {where}, and the limit is {MOST_MEETINGS:,}. Each "
+            "should meet few others: index and slice them, in place of a loop, a cumulative sum or a dense product."
+        )
+
+
+def check_products(elements: int) -> None:
+    if elements > MOST_PRODUCT_ELEMENTS:
+        raise ValueError(
+            f"The information of the random parameters takes {elements:,} numbers to find, and the limit is "
+            f"{MOST_PRODUCT_ELEMENTS:,}. Each row should meet few of them."
+        )
+
+
+def check_factor(updates: int, dense: int) -> None:
+    if updates > MOST_MEETINGS or dense > MOST_PARAMETERS_WITH_HESSIAN:
+        raise ValueError(
+            f"So many elements meet that the factor of their information is past its limits of {MOST_MEETINGS:,} "
+            f"sparse updates and a dense block of {MOST_PARAMETERS_WITH_HESSIAN:,}."
         )
 
 

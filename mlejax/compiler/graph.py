@@ -16,6 +16,8 @@ from mlejax import special
 from mlejax.special import stable
 
 _INLINED = {"jit", "closed_call", "core_call", "remat", "remat2", "checkpoint"}
+WITHIN_ROWS = "mlejax_within_rows"
+"""The name of a jitted call that is kept whole, since it says that nothing in it crosses the first axis."""
 CUSTOM_RULES = {"custom_jvp_call", "custom_vjp_call"}
 CONTROL_FLOW = {"scan", "while", "cond"}
 _ELEMENTWISE_PRIMITIVES = """
@@ -124,6 +126,12 @@ class Graph:
         outputs = tuple(rebuilt[node] for node in self.outputs)
         return self if outputs == self.outputs else Graph(self.inputs, outputs)
 
+    @staticmethod
+    def cut(output: Node, inputs: Sequence[Node]) -> "Graph":
+        """The graph from `inputs` on, which need not be the inputs that it had."""
+        fresh = {node: variable(node.shape, node.dtype) for node in inputs}
+        return Graph(tuple(fresh.values()), Graph((), (output,)).rewritten(lambda old, _: fresh.get(old)).outputs)
+
     def all_nodes(self) -> Iterator[Node]:
         """The nodes, with those inside control flow and custom derivatives."""
         for node in self.nodes:
@@ -195,7 +203,7 @@ def from_jaxpr(outermost: Any) -> tuple[Graph, list[Any]]:
                 (aval,), function = (var.aval for var in eqn.outvars), jax.scipy.special.betaln
                 whole = Node("library_betaln", operands, aval.shape, aval.dtype, function)
                 results = [replace(whole, site=site, origin=eqn.source_info.traceback)]
-            elif eqn.primitive.name in _INLINED:
+            elif eqn.primitive.name in _INLINED and eqn.params.get("name") != WITHIN_ROWS:
                 results = inline(eqn.params.get("jaxpr") or eqn.params["call_jaxpr"], operands, site)
             else:
                 results = _results(eqn, operands, site)

@@ -56,6 +56,8 @@ def estimate(definition: Definition, data: Any, weights: Any, options: Options) 
         return datasets, resolve_starts(params, options.start, options.fixed, batch)
 
     datasets, starts = declared(1)
+    if starts.layout.schema.random:
+        raise ValueError("estimate does not take a model with ml.random. Use fit.")
     if unknown and callable(definition.params):
         _require_the_same(starts, declared(2)[1])
     # JAX sorts the keys of a dict that it traces.

@@ -94,19 +94,23 @@ def _prepare(
     # Which rows count depends on the columns that the density reads, and tracing it needs the parameters' shapes.
     starts = find_starts(raw, _empty(raw, kind), None if depends_on_data else options.start, depends_on_data)
     schema, parts, faults = starts.layout.schema, [], Faults()
+    if schema.random:
+        definition = definition._replace(kind=(kind := kind.with_random_parameters()))
+        if collection.sampled:
+            kind.require("sampling_weights")
     for members, datasets in raw:
         traced = kind.trace(schema, datasets)
         if definition.response and definition.response not in (source.column.name for source in datasets.sources):
             raise ValueError(f"response= names the column {definition.response!r}, which the data do not have.")
         reads = designed.with_variables(traced.reads) if designed else traced.reads
         datasets, own = kind.usable(datasets, reads, options.missing, collection.sampled)
+        faults = _raised_for_one(faults | {int(members[dataset]): fault for dataset, fault in own.items()}, many)
         parts.append(definition.part(schema, members, datasets, traced, options.rewrite))
-        faults |= {int(members[dataset]): fault for dataset, fault in own.items()}
     cleaned = [(part.members, part.datasets) for part in parts]
     faults = _raised_for_one(_empty(cleaned, kind) | faults, many)
     if depends_on_data:
         starts = find_starts(cleaned, faults, options.start, False)
-        if starts.layout.schema.leaves != schema.leaves:
+        if starts.layout.schema.whole.leaves != schema.whole.leaves:
             raise ValueError("The parameters' shapes depend on rows that are dropped. Drop those rows before fitting.")
     schema, faults = starts.layout.schema, starts.faults | faults
     for part, (members, datasets) in zip(parts, raw, strict=True):

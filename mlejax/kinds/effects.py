@@ -57,7 +57,9 @@ class GroupEffects(IndependentRows):
         if isinstance(effect, Parameter):
             raise ValueError("effect= takes plain numbers. For a positive effect, let u be its logarithm.")
         if not isinstance(group, str):
-            raise ValueError(f"group= must be the name of one column, not {group!r}. Crossed effects are not covered.")
+            raise ValueError(
+                f"group= must be the name of one column, not {group!r}. For crossed effects, use ml.random."
+            )
         if samplers.count(None) == 1:
             raise ValueError("To simulate, a mixed model needs both sample= and effect_sample=.")
         self._start, self._group, (sample, self._effect_sample) = np.array(effect, np.float64), group, samplers

@@ -13,6 +13,7 @@ from mlejax.compiler.tracing import Traced, as_numbers, trace_density
 from mlejax.data.arrangements import AsWholes
 from mlejax.data.datasets import Datasets
 from mlejax.kinds.protocol import Feature, Kind, Part
+from mlejax.kinds.random import RandomParameters
 from mlejax.parameters.schema import Schema
 
 _WEIGHTS = "Model.joint does not take weights=, since its terms need not be independent rows."
@@ -48,6 +49,9 @@ class Joint(Kind):
     def supports(self, part: Part | None) -> set[Feature]:
         always: set[Feature] = {"estimate", "scoring", "dependence", "simulation"}
         return always if part is None or part.traced.terms is None else always | {"scores", "log_densities"}
+
+    def with_random_parameters(self) -> Kind:
+        return RandomParameters(self)
 
     def is_empty(self, datasets: Datasets) -> np.ndarray:
         sizes = [math.prod(source.shape) for source in datasets.sources if source.shape]

@@ -20,7 +20,7 @@ from mlejax.parameters.schema import Schema
 
 Feature = Literal[
     "weights", "sampling_weights", "dropping", "folds", "resampling_rows", "estimate", "scoring", "log_densities",
-    "scores", "dependence", "resampling_clusters", "simulation", "em", "class_probabilities", "effects",
+    "scores", "dependence", "resampling_clusters", "simulation", "em", "class_probabilities", "effects", "modes",
 ]  # fmt: skip
 """What a call may need of a kind. Each is right only if the kind can say this of itself:
 
@@ -32,7 +32,7 @@ Feature = Literal[
 - "dependence" (`ml.cluster` and `ml.hac`): labels for the rows, or the terms, are labels for what is summed.
 - "resampling_clusters": whole clusters of rows can be redrawn.
 - "simulation": `sample` draws all that is random in a row.
-- "em", "class_probabilities" and "effects": it has its own `approximation`, or `posterior`.
+- "em", "class_probabilities", "effects" and "modes": it has its own `approximation`, or `posterior`.
 """
 
 _REASONS: dict[Feature, str] = {
@@ -113,6 +113,10 @@ class Kind(Protocol):
         if feature not in self.supports(part):
             reason = self.reasons.get(feature) or _REASONS.get(feature, "This kind of model does not support {name}.")
             raise ValueError(reason.format(what=what, name=feature.replace("_", " ")))
+
+    def with_random_parameters(self) -> "Kind":
+        """The kind that integrates out what `ml.random` declares."""
+        raise ValueError("ml.random is for ml.Model and Model.joint. Write this model as one of those.")
 
     def usable(self, datasets: Datasets, reads: Sequence[int], missing: str, sampled: bool) -> tuple[Datasets, Faults]:
         """The datasets with only the rows that count, and why any of them cannot be fitted."""

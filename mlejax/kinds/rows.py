@@ -11,6 +11,7 @@ from mlejax.compiler.tracing import Traced, as_numbers, one_number, trace_densit
 from mlejax.compiler.whole_data import refuse_closed_over_rows, refuse_whole_data_formula
 from mlejax.data.datasets import Datasets
 from mlejax.kinds.protocol import Feature, Kind, Part
+from mlejax.kinds.random import RandomParameters
 from mlejax.parameters.schema import Schema
 
 _ROWS_ALONE: set[Feature] = {"simulation", "resampling_rows", "resampling_clusters", "folds", "log_densities"}
@@ -50,6 +51,10 @@ class IndependentRows(Kind):
             "dependence",
         }
         return always if self.extra else always | _ROWS_ALONE
+
+    def with_random_parameters(self) -> Kind:
+        """A subclass has a likelihood of its own."""
+        return RandomParameters(self) if type(self) is IndependentRows else super().with_random_parameters()
 
     def is_empty(self, datasets: Datasets) -> np.ndarray:
         return (datasets.lengths == 0) & (self.extra is None)

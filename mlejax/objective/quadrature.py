@@ -40,7 +40,7 @@ class Integral:
             inside = [node for node in Graph(graph.inputs, (output,)).nodes if node in moving]
             operands = (each for node in inside for each in node.inputs if each not in moving)
             held = tuple({each: None for each in operands if each.name != "literal"}) if inside else (output,)
-            self._stages.append((Graph(graph.inputs, held), _cut(output, (self._effect, *held))))
+            self._stages.append((Graph(graph.inputs, held), Graph.cut(output, (self._effect, *held))))
 
     def _joint(self, args: Sequence[Any]) -> tuple[implicit.Separable, jax.Array, jax.Array]:
         """The joint log-density of each slot's rows and effect, the effect's start, and which slots have a group."""
@@ -96,12 +96,6 @@ class Integral:
         logs = (np.log(weights) + nodes**2 / 2)[grid].sum(1)
         held = jax.lax.stop_gradient(peak)
         return jnp.where(live, held + jnp.log(jnp.exp(heights - held + logs[:, None]).sum(0)) + log_determinant, 0.0)
-
-
-def _cut(output: Node, inputs: tuple[Node, ...]) -> Graph:
-    """The graph from `inputs` on, which need not be the inputs that it had."""
-    fresh = {node: variable(node.shape, node.dtype) for node in inputs}
-    return Graph(tuple(fresh.values()), Graph((), (output,)).rewritten(lambda old, _: fresh.get(old)).outputs)
 
 
 class Marginal(Density):

@@ -112,7 +112,12 @@ def trace_quantity(function: Callable[[Any], Any], parameters: Schema, default_n
         schemas.append(Schema(template, tuple(leaves)))
         return [jnp.concatenate([array.ravel() for array in arrays])]
 
-    traced = trace_density(flattened, parameters, _NO_DATA)
+    try:
+        traced = trace_density(flattened, parameters, _NO_DATA)
+    except (TypeError, ValueError, AttributeError) as error:
+        if parameters.random and "None" in str(error):
+            raise ValueError("Only derive and wald_test take a function of a random parameter.") from error
+        raise
     return Quantity(traced.density, traced.captured, schemas[0], parameters)
 
 

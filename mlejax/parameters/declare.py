@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-Domain = Literal["interval", "simplex", "ordered", "positive_definite", "correlation", "fixed"]
+Domain = Literal["interval", "simplex", "ordered", "positive_definite", "correlation", "fixed", "random"]
 Labels = Iterable[Any] | None
 
 
@@ -138,3 +138,20 @@ def fixed(value: ArrayLike, *, labels: Labels = None) -> Parameter:
         0.000 5.000
     """
     return _declare("fixed", value, -np.inf, np.inf, labels)
+
+
+def random(value: ArrayLike, labels: Labels = None) -> Parameter:
+    """Real numbers that are integrated out by Laplace's method. The search for their mode begins at `value`.
+
+    Their own density is part of the log-likelihood that you write.
+
+    Examples:
+        >>> model = ml.Model(
+        ...     lambda p, row: stats.norm.logpdf(row["y"], p["mean"] + p["u"][row["site"]]),
+        ...     {"mean": 0.0, "u": ml.random(np.zeros(2))}, extra=lambda p, _: stats.norm.logpdf(p["u"]).sum(),
+        ... )
+        >>> fit = model.fit({"y": [1.0, 7.0], "site": [0, 1]})
+        >>> print(f"{fit.params['mean']:.2f}", fit.params["u"].round(2))
+        4.00 [-1.5  1.5]
+    """
+    return _declare("random", value, -np.inf, np.inf, labels)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -43,6 +43,17 @@ class Schema:
 
     template: Any
     leaves: tuple[Leaf, ...]
+    random: "Hidden | None" = field(default=None, compare=False)
+    """Any random parameters. They are not among the leaves, and the template has None for them."""
+
+    @property
+    def whole(self) -> "Schema":
+        """With any random parameters among the leaves."""
+        return self.random.whole if self.random else self
+
+    def require_random(self) -> "Hidden":
+        assert self.random is not None
+        return self.random
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -106,6 +117,40 @@ class Schema:
         return trees.unflatten(self.template, arrays)
 
 
+@dataclass(frozen=True, eq=False)
+class Hidden:
+    """`whole` has every parameter that was declared, and `start` the flat starts of those that are random."""
+
+    whole: Schema
+    start: np.ndarray
+
+    @cached_property
+    def own(self) -> Schema:
+        """The random ones alone, as a list."""
+        leaves = self.parted(self.whole.leaves)[1]
+        return Schema(list(range(len(leaves))), tuple(leaves))
+
+    @property
+    def others(self) -> Schema:
+        leaves = self.parted(self.whole.leaves)[0]
+        template = trees.unflatten(self.whole.template, self.joined(range(len(leaves)), itertools.repeat(None)))
+        return Schema(template, tuple(leaves), self)
+
+    def parted(self, by_leaf: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        """What belongs to the other parameters, and what to the random ones."""
+        pairs = list(zip(by_leaf, self.whole.leaves, strict=True))
+        return [x for x, leaf in pairs if leaf.kind != "random"], [x for x, leaf in pairs if leaf.kind == "random"]
+
+    def joined(self, others: Iterable[Any], random: Iterable[Any]) -> list[Any]:
+        sources = iter(others), iter(random)
+        return [next(sources[leaf.kind == "random"]) for leaf in self.whole.leaves]
+
+    def flat(self, others: np.ndarray, random: np.ndarray) -> np.ndarray:
+        """The elements of `whole`, for datasets on a first axis."""
+        arrays = self.joined(self.others.split(others), self.own.split(random))
+        return np.hstack([array.reshape(len(others), -1) for array in arrays])
+
+
 def is_value(node: Any) -> bool:
     """Whether `node` is one parameter array rather than a container of them."""
     return isinstance(node, Parameter | numbers.Number | str) or hasattr(node, "__array__") or _is_numbers(node)
@@ -128,13 +173,18 @@ def read_declaration(params: Any) -> tuple[Schema, np.ndarray]:
     """The schema of `params`, and an array whose rows are the flat starts, lower limits and upper limits."""
     named, template = named_values(params)
     declared = [_as_parameter(name, value) for name, value in named]
-    if not sum(parameter.value.size for parameter in declared):
+    if not sum(parameter.value.size for parameter in declared if parameter.kind != "random"):
         raise ValueError("The model has no parameters. Give starting values, such as {'rate': ml.positive(1.0)}.")
     leaves = tuple(_leaf(name, parameter) for (name, _), parameter in zip(named, declared, strict=True))
     if len({leaf.name for leaf in leaves}) < len(leaves):
         raise ValueError(f"Two parameters have the same name, among {[leaf.name for leaf in leaves]}.")
     columns = [np.reshape([p.value, p.lo, p.hi], (3, -1)) for p in declared]
-    return Schema(template, leaves), np.hstack(columns)
+    if not (starts := [p.value.ravel() for p in declared if p.kind == "random"]):
+        return Schema(template, leaves), np.hstack(columns)
+    hidden = Hidden(Schema(template, leaves), np.concatenate(starts))
+    if not (hidden.start.size and np.isfinite(hidden.start).all()):
+        raise ValueError("ml.random needs at least one element, and finite starts.")
+    return hidden.others, np.hstack(hidden.parted(columns)[0])
 
 
 def _as_parameter(name: str, value: Any) -> Parameter:

@@ -119,6 +119,11 @@ def assign(
     for name, value in named_values(values)[0]:
         if isinstance(value, Parameter | str):
             raise ValueError(f"{option}= takes plain numbers, and the one for {name} is not. Constraints go in Model.")
+        if schema.random and name in (leaf.name for leaf in schema.random.own.leaves):
+            if option == "fixed":
+                raise ValueError(f"{name} is random, so fixed= cannot hold it. Declare it with ml.fixed.")
+            # So that the params of a fit can be passed back. The modes are found afresh.
+            continue
         if name == "theta" and len(spans) == 1:
             (name,) = spans
         if name in spans:
@@ -169,7 +174,7 @@ def _declared(params: Any, batch: Batch, faults: dict[int, str]) -> tuple[Schema
     first, schema, numbers = next(declarations)
     spec = _for_each_dataset(numbers[None], batch)
     for dataset, other, numbers in () if batch.only_shapes or batch.guesses is not None else declarations:
-        if other.leaves != schema.leaves:
+        if other.whole.leaves != schema.whole.leaves:
             raise ValueError(
                 f"The parameters of dataset {dataset} differ in name or shape from those of dataset {first}. "
                 "Datasets in one batch must share them."

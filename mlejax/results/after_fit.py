@@ -15,11 +15,13 @@ from mlejax.fitting.evaluation import logliks_at
 from mlejax.fitting.preparation import read_problem
 from mlejax.fitting.problem import definition_of
 from mlejax.inference.covariance.choice import ready_for, with_covariance
+from mlejax.inference.covariance.modes import with_modes
 from mlejax.inference.hypotheses.wald_test import wald_test
 from mlejax.inference.resampling.bootstrap import calibrate
 from mlejax.inference.restoring import restore
 from mlejax.inference.unobserved import class_probabilities, posteriors
 from mlejax.objective.quantities import element
+from mlejax.parameters.schema import named_values
 from mlejax.results import profile_results, storage
 from mlejax.results.derived import Derived
 from mlejax.results.fields import Fields
@@ -44,7 +46,7 @@ class Result(Fields):
         record, fitted = with_covariance(self._record, replace(fitted, problem=ready_for(fitted.problem, kind)), kind)
         if record.notes and not self._state.many:
             raise ValueError(record.notes[0])
-        return type(self)(self._state._replace(record=record, fitted=fitted))
+        return type(self)(self._state._replace(record=with_modes(record, fitted), fitted=fitted))
 
     def confint(self, level: float = 0.95, method: str = "wald", names: Any = None) -> tuple[Any, Any]:
         """Lower and upper confidence limits, each shaped like `params`. They respect the parameters' limits.
@@ -126,15 +128,16 @@ class Result(Fields):
         """
         if not callable(g):
             nulls = g if isinstance(g, Mapping) else dict.fromkeys([g] if isinstance(g, str) else g, 0.0)
-            chosen = [self._record.schema.positions(name, "wald_test") for name in nulls]
+            chosen = [self._record.schema.whole.positions(name, "wald_test") for name in nulls]
             pairs = list(zip(map(np.ravel, nulls.values()), map(len, chosen), strict=True))
             if any(value.size not in (1, size) for value, size in pairs):
                 raise ValueError("wald_test needs one value for each name, or one for each of its elements.")
             values = np.concatenate([np.broadcast_to(*pair) for pair in pairs])
-            return self.wald_test(lambda params: element(params, np.concatenate(chosen)) - jnp.asarray(values, float))
+            return self.wald_test(lambda params: _chosen(params, np.concatenate(chosen)) - jnp.asarray(values, float))
         if self._record.estimates.cov is None:
             raise ValueError('A Wald test needs a covariance. Use with_cov("observed") first.')
-        return reported_test("Wald", wald_test(self._record, Derived(self._state, g)._linearised), self._state)
+        derived = Derived(self._state, g)
+        return reported_test("Wald", wald_test(self._record, derived._linearised, derived._given_the_rest), self._state)
 
     def profile(self, name: Target, level: float = 0.95, points: int | None = None, values: Any = None) -> Profile:
         """The profile likelihood of one element, or of a function of the parameters, with its interval.
@@ -258,3 +261,10 @@ class Result(Fields):
         fitted = restore(self._record, self._state.many, definition_of(model), data, dict(options))
         record = self._record._replace(codings=fitted.problem.codings)
         return type(self)(self._state._replace(record=record, fitted=fitted))
+
+
+def _chosen(params: Any, positions: np.ndarray) -> Any:
+    """As `element`, but it reads only the arrays that are named, since a random one needs the model."""
+    leaves = [leaf for _, leaf in named_values(params)[0]]
+    owners = np.searchsorted(np.cumsum([leaf.size for leaf in leaves]), positions, "right")
+    return element([leaf if i in owners else jnp.zeros(leaf.shape) for i, leaf in enumerate(leaves)], positions)

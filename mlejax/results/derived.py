@@ -8,7 +8,8 @@ import numpy as np
 
 from mlejax.base import limits
 from mlejax.inference.covariance.delta import linearise, needs_the_model, propagate, with_labels
-from mlejax.inference.covariance.wald import derived_interval
+from mlejax.inference.covariance.modes import linearise_at_modes, reads_random, without_random
+from mlejax.inference.covariance.wald import critical_value, derived_interval
 from mlejax.objective.quantities import trace_quantity
 from mlejax.results import plots, profile_results, tables
 from mlejax.results.resamples import bootstrap_of
@@ -30,12 +31,23 @@ class Derived(tables.Summarised):
     """
 
     def __init__(self, state: ResultState, function: Callable[[Any], Any]) -> None:
-        estimates = state.record.estimates
-        self._state, self._quantity = state, trace_quantity(function, state.record.schema)
-        fitted = state.with_data("derive on an unidentified fit") if needs_the_model(estimates).any() else None
-        self._linearised = values, slopes, unknown = linearise(self._quantity, estimates, fitted)
-        self._quantity = self._quantity._replace(schema=with_labels(self._quantity, estimates.values[:1]))
+        record, estimates, hidden = state.record, state.record.estimates, state.record.schema.random
+        self._state, self._quantity, at = state, trace_quantity(function, record.schema.whole), estimates.values[:1]
+        self._given_the_rest: np.ndarray | None = None
+        """The covariance that random parameters bring, given the others."""
+        if hidden and reads_random(self._quantity):
+            fitted = state.with_data("A function of a random parameter")
+            self._linearised, self._given_the_rest = linearise_at_modes(self._quantity, record, fitted)
+            at = hidden.flat(at, estimates.modes[:1])
+        else:
+            self._quantity = without_random(self._quantity, record.schema) if hidden else self._quantity
+            model = state.with_data("derive on an unidentified fit") if needs_the_model(estimates).any() else None
+            self._linearised = linearise(self._quantity, estimates, model)
+        values, slopes, unknown = self._linearised
+        self._quantity = self._quantity._replace(schema=with_labels(self._quantity, at))
         variances = np.nan if estimates.cov is None else propagate(slopes, estimates.cov, diagonal=True)
+        if self._given_the_rest is not None:
+            variances += self._given_the_rest.diagonal(0, 1, 2)
         self._stderr = np.sqrt(np.where(unknown, np.nan, variances))
         self.value, self.stderr = self._tree(values), self._tree(self._stderr)
 
@@ -51,7 +63,8 @@ class Derived(tables.Summarised):
         if cov is None:
             return None
         limits.check_results("This covariance", values.size * values.shape[1])
-        return self._state.shown(np.where(unknown[:, :, None] | unknown[:, None], np.nan, propagate(slopes, cov)))
+        cov = propagate(slopes, cov) + (0.0 if self._given_the_rest is None else self._given_the_rest)
+        return self._state.shown(np.where(unknown[:, :, None] | unknown[:, None], np.nan, cov))
 
     def confint(self, level: float = 0.95, method: str = "wald") -> tuple[Any, Any]:
         """Lower and upper limits, each shaped like `value`, by "wald", "profile" or "bootstrap".
@@ -105,6 +118,11 @@ class Derived(tables.Summarised):
         return plots.batch(self.names[0], labels[known], estimate, lower, upper, level, len(known), ax)
 
     def _limits(self, level: float, method: str) -> tuple[np.ndarray, np.ndarray]:
+        if self._given_the_rest is not None:
+            if method != "wald":
+                raise ValueError(f'A function of a random parameter has only "wald" limits, not {method!r}.')
+            reach = critical_value(level) * self._stderr
+            return self._linearised.values - reach, self._linearised.values + reach
         if method == "wald":
             return derived_interval(self._quantity, self._linearised, self._stderr, self._state.record, level)
         if method == "profile":

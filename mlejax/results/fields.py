@@ -10,6 +10,7 @@ from mlejax.base import trees
 from mlejax.base.wording import counted, listing
 from mlejax.fitting.record import Record
 from mlejax.inference.covariance.wald import wald_interval
+from mlejax.parameters.schema import Schema
 from mlejax.results.state import ResultState
 from mlejax.status import STATUS_OF, Ending, Verdict
 from mlejax.verdicts.messages import describe
@@ -53,18 +54,20 @@ class Fields:
 
     @property
     def names(self) -> list[str]:
-        """The name of every element of the parameters, in the order declared."""
+        """The name of every element of the parameters, in the order declared. Random ones are left out."""
         return list(self._record.schema.names)
 
     @property
     def params(self) -> Any:
-        """The estimates, shaped like the declared parameters."""
-        return self._record.schema.labelled(self._shown(self._record.estimates.values), self._record.codings)
+        """The estimates, shaped like the declared parameters. For random ones they are the modes."""
+        schema, values = self._with_random(self._record.estimates.values, self._record.estimates.modes)
+        return schema.labelled(values, self._record.codings)
 
     @property
     def stderr(self) -> Any:
         """The standard errors, shaped like `params`. NaN where none applies, and 0 for a fixed parameter."""
-        return self._tree(self._stderr)
+        schema, errors = self._with_random(self._stderr, self._record.estimates.mode_errors)
+        return schema.unflatten(errors)
 
     @property
     def cov(self) -> Any:
@@ -144,6 +147,11 @@ class Fields:
     def _criterion(self, cost: Any) -> Any:
         estimates, applies = self._record.estimates, not self._record.recipe.sampling_weights
         return self._shown(np.where(applies, cost * estimates.nparams - 2 * estimates.loglik, np.nan))
+
+    def _with_random(self, others: np.ndarray, random: Any) -> tuple[Schema, np.ndarray]:
+        if (hidden := self._record.schema.random) is None:
+            return self._record.schema, self._shown(others)
+        return hidden.whole, self._shown(read_only(hidden.flat(others, random)))
 
     def _tree(self, flat: np.ndarray) -> Any:
         return self._record.schema.unflatten(self._shown(flat))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mlejax.base.wording import listing
 from mlejax.inference.ascent import ascent
 from mlejax.results import plots, tables
 from mlejax.results.after_fit import Result
@@ -70,6 +71,8 @@ class Fit(Result, tables.Summarised):
         if points := self._record.recipe.points:
             method = f"quadrature with {points} points" if points > 1 else "the Laplace approximation"
             notes.append(f"The effects are integrated by {method}.")
+        if hidden := self._record.schema.random:
+            notes.append(f"Integrated out by Laplace's method: {listing([leaf.name for leaf in hidden.own.leaves])}.")
         lines = [f"{self.status}. {self.message}", *notes, tables.figures(facts)]
         return tables.estimate_table(lines, self._columns(level), level)
 

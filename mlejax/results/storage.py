@@ -20,13 +20,14 @@ import numpy as np
 from mlejax.base.estimates import Estimates, Optima, Recipe
 from mlejax.data.coding import Coding
 from mlejax.fitting.record import Record
-from mlejax.parameters.schema import Leaf, Schema
+from mlejax.parameters.schema import Hidden, Leaf, Schema
 from mlejax.status import Ending, Verdict
 
 FORMAT = 2
 _BY_DATASET = ("limits", "nobs", "rows")
 _ESTIMATES = "values cov unknown loglik penalty nparams steps finishing passed_over searched ending verdicts ridge"
 _SAVED = (*_ESTIMATES.split(), "starts", "rounding", "separated")
+_OF_RANDOM = ("modes", "mode_errors")
 _ENDINGS = "MAXIMUM SCORE_ONLY BOUNDARY FINITE_SUPREMUM FLAT UNBOUNDED SPIKE OUT_OF_STEPS STALLED ABANDONED ROUNDING"
 _VERDICTS = "INTERIOR AT_BOUND DIVERGING UNIDENTIFIED KINK FIXED NEAR_BOUND"
 _CODES: dict[str, Any] = {"ending": (Ending, f"{_ENDINGS} INVALID UNMET WALL"), "verdicts": (Verdict, _VERDICTS)}
@@ -45,16 +46,17 @@ Keys = dict[str, np.ndarray] | None
 
 def write(path: str | os.PathLike[str], record: Record, many: bool, keys: Keys, responses: np.ndarray) -> None:
     arrays = {name: getattr(record, name) for name in _BY_DATASET} | {"responses": responses}
-    arrays |= {name: array for name in _SAVED if (array := getattr(record.estimates, name)) is not None}
+    arrays |= {name: array for name in (*_SAVED, *_OF_RANDOM) if (array := getattr(record.estimates, name)) is not None}
     arrays |= {f"optima.{name}": array for name, array in record.optima._asdict().items()}
     arrays = _recoded(arrays, to_file=True)
     columns = list((keys or {}).values())
     arrays |= {f"key.{i}": column for i, column in enumerate(columns) if not column.dtype.hasobject}
+    schema = record.schema.whole
     header = {
         "mlejax": FORMAT,
         "many": many,
-        "template": _encoded(record.schema.template),
-        "leaves": [[leaf.name, leaf.kind, leaf.shape, leaf.labels] for leaf in record.schema.leaves],
+        "template": _encoded(schema.template),
+        "leaves": [[leaf.name, leaf.kind, leaf.shape, leaf.labels] for leaf in schema.leaves],
         "recipe": record.recipe._asdict(),
         "faults": list(record.faults.items()),
         "notes": list(record.notes.items()),
@@ -110,6 +112,9 @@ def _decoded_result(header: dict[str, Any], arrays: dict[str, Any]) -> tuple[Rec
         count = len(arrays["ending"])
         arrays |= {"starts": np.zeros(count, np.int32), "rounding": np.zeros(count), "separated": np.zeros(count, bool)}
     estimates = Estimates(**{name: arrays[name] for name in _SAVED})
+    if any(leaf.kind == "random" for leaf in leaves):
+        estimates = estimates._replace(**{name: arrays[name] for name in _OF_RANDOM})
+        schema = Hidden(schema, np.zeros(estimates.modes.shape[1])).others
     optima = Optima(*(arrays[f"optima.{name}"] for name in Optima._fields))
     by_dataset = [arrays[name] for name in _BY_DATASET]
     texts = dict(header["faults"]), dict(header["notes"])

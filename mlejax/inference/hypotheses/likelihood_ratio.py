@@ -75,10 +75,15 @@ def _kind_of_null(
 ) -> tuple[np.ndarray, str]:
     """The kinds, and the reason for any doubt. It marks those datasets as `doubted` in the result."""
     (restricted, full), (null, alternative), wanted = records, fitted, ~result.refused
+    named = by_names(restricted, full.schema, full.limits, full.estimates.fixed).null
+    fewer, more = ({leaf for leaf in each.schema.whole.leaves if leaf.kind == "random"} for each in records)
+    if fewer != more:
+        # The null is that the variance of the added ones is 0, if that is all that was added.
+        grows = fewer < more and not restricted.recipe.effect and set(restricted.schema.names) <= set(full.schema.names)
+        return np.where(grows & (df == 1) & (named == Null.UNCONFIRMED), Null.ONE_BOUND, Null.IRREGULAR), ""
     if restricted.recipe.effect != full.recipe.effect:
         # The null is that the variances of the added effects are 0.
         return np.where((df == 1) & (full.recipe.effect > restricted.recipe.effect), Null.ONE_BOUND, Null.IRREGULAR), ""
-    named = by_names(restricted, full.schema, full.limits, full.estimates.fixed).null
     if null is not None and alternative is not None and can_embed(null) and can_embed(alternative):
         kind = embed(null, alternative, wanted).null
         result.doubted[:] = kind == Null.UNCONFIRMED

@@ -82,7 +82,12 @@ def differences(a: Record, b: Record, other_responses: np.ndarray) -> list[tuple
     """The datasets on which two log-likelihoods cannot be compared, for each reason."""
     if len(a.nobs) != len(b.nobs):
         raise ValueError(f"The results have {len(a.nobs):,} and {len(b.nobs):,} datasets.")
-    require_same_points(a.recipe.points, b.recipe.points)
+    require_same_points(*(1 if each.schema.random else each.recipe.points for each in (a, b)))
+    if a is not b and (a.recipe.flat_prior or b.recipe.flat_prior):
+        raise ValueError(
+            "A random parameter has no density apart from the data, as under REML, so these log-likelihoods cannot be "
+            "compared. Estimate it in place of declaring it random, or give it a term of its own, as in extra=."
+        )
     return [
         (~(a.estimates.reached & b.estimates.reached), NOT_REACHED),
         (np.nan_to_num(a.nobs) != np.nan_to_num(b.nobs), "The fits have different numbers of observations."),

@@ -11,12 +11,12 @@ _UNEXPLAINED, _ON_LIMIT = 1e-5, 1e-8
 """Shares that count as 0: of a restriction outside the covariance's range, and of the way from the null to a limit."""
 
 
-def wald_test(record: Record, hypothesis: Linearised) -> Pvalues:
-    """Of g(params) = 0. Restrictions that repeat each other count once."""
+def wald_test(record: Record, hypothesis: Linearised, more: np.ndarray | None) -> Pvalues:
+    """Of g(params) = 0. Restrictions that repeat each other count once. Random parameters add `more` covariance."""
     if record.recipe.penalty:
         raise ValueError("A penalty biases the estimates, so the Wald test has no known distribution.")
     (values, slopes, unknown), estimates = hypothesis, record.estimates
-    cov = propagate(slopes, estimates.cov)
+    cov = propagate(slopes, estimates.cov) + (0.0 if more is None else more)
     errors = np.sqrt(cov.diagonal(0, 1, 2))
     units = np.where(errors > 0, errors, 1.0)
     whitener = np.linalg.pinv(square_root(cov) / units[:, :, None])
