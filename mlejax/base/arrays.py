@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+_PLAIN = frozenset([np.ndarray, float, int, bool])
+
 
 def is_on_device(*records: Any) -> bool:
     """Whether they hold any array of JAX's, or a tracer."""
@@ -26,7 +28,9 @@ class _Namespace:
 
     def __getattr__(self, name: str) -> Any:
         def call(*args: Any, **options: Any) -> Any:
-            return getattr(jnp if is_on_device(args) else np, name)(*args, **options)
+            # Most calls are on a few rows, where looking through the arguments would cost more than NumPy does.
+            is_plain = _PLAIN.issuperset(map(type, args))
+            return getattr(np if is_plain or not is_on_device(args) else jnp, name)(*args, **options)
 
         setattr(self, name, call)
         return call
