@@ -43,7 +43,7 @@ from mlejax.fitting.problem import Definition
 from mlejax.fitting.remote import check_executor
 from mlejax.fitting.solving import fit_problem
 from mlejax.inference.covariance.choice import ready_for, with_covariance
-from mlejax.inference.covariance.modes import with_modes
+from mlejax.inference.covariance.random_errors import with_modes
 from mlejax.inference.fitted import Fitted, fingerprints
 from mlejax.inference.resampling.folds import assign_folds, held_out, with_rows_repeated
 from mlejax.kinds.classes import LatentClasses

@@ -21,7 +21,7 @@ FIELDS = (property, functools.cached_property)
 def public_objects():
     """Each exported function and class, and each public member, under the class that first has it."""
     seen = set()
-    for module in (ml, ml.models, ml.special):
+    for module in (ml, ml.models, ml.processes, ml.special):
         for name in module.__all__:
             if inspect.ismodule(thing := getattr(module, name)):
                 continue

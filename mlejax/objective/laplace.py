@@ -14,7 +14,7 @@ from mlejax.compiler.density import Cost, Density, Rewritten
 from mlejax.compiler.differentiation import USUAL, Autodiff
 from mlejax.compiler.graph import Graph, Node, variable
 from mlejax.objective.sparse_hessian import Recovery, SparseHessian
-from mlejax.solvers.sparse import Factor, diagonal_slots, factorise, log_determinant
+from mlejax.solvers.sparse import Factorisation, diagonal_slots, factorise, log_determinant
 
 _INNER_STEPS, _HALVINGS = 200, 60
 """In the search for the mode, which begins afresh at every evaluation, and in each of its line searches."""
@@ -82,7 +82,7 @@ class Laplace(Density):
     def _density(self, vector: jax.Array, args: Sequence[Any]) -> jax.Array:
         return self._joint.as_written(vector, *args)[0]
 
-    def _mode(self, inputs: Sequence[Any], order: int) -> tuple[jax.Array, Factor]:
+    def _mode(self, inputs: Sequence[Any], order: int) -> tuple[jax.Array, Factorisation]:
         """With so many exact derivatives in the parameters. It is NaN where no regular maximum is found.
 
         Each Newton step from the mode, with the factor held still, makes one more derivative exact.
@@ -99,7 +99,7 @@ class Laplace(Density):
             mode += lax.custom_linear_solve(times_information, score, lambda _, b: factor.solve(b), symmetric=True)
         return mode, factor
 
-    def _search(self, start: jax.Array, args: Sequence[Any], recovery: Recovery) -> tuple[jax.Array, Factor]:
+    def _search(self, start: jax.Array, args: Sequence[Any], recovery: Recovery) -> tuple[jax.Array, Factorisation]:
         """Newton's method with a line search, and Marquardt's damping where the information is not definite."""
         plan = recovery.plan
         diagonal = diagonal_slots(plan)
@@ -137,7 +137,7 @@ class Laplace(Density):
         blank = jnp.zeros(len(start) - len(plan.rest)), jnp.zeros(len(plan.pivots)), *[jnp.zeros(plan.rest.shape)] * 2
         first = _Ascent(start, blank, jnp.zeros(()), jnp.zeros((), int), jnp.zeros((), bool))
         last = lax.while_loop(lambda state: ~state.settled & (state.steps < _INNER_STEPS), advance, first)
-        return jnp.where(last.settled, last.point, np.nan), Factor(plan, *last.factor)
+        return jnp.where(last.settled, last.point, np.nan), Factorisation(plan, *last.factor)
 
     @cached_property
     def mode(self) -> Autodiff:

@@ -15,7 +15,7 @@ from mlejax.fitting.evaluation import logliks_at
 from mlejax.fitting.preparation import read_problem
 from mlejax.fitting.problem import definition_of
 from mlejax.inference.covariance.choice import ready_for, with_covariance
-from mlejax.inference.covariance.modes import with_modes
+from mlejax.inference.covariance.random_errors import with_modes
 from mlejax.inference.hypotheses.wald_test import wald_test
 from mlejax.inference.resampling.bootstrap import calibrate
 from mlejax.inference.restoring import restore
@@ -267,4 +267,4 @@ def _chosen(params: Any, positions: np.ndarray) -> Any:
     """As `element`, but it reads only the arrays that are named, since a random one needs the model."""
     leaves = [leaf for _, leaf in named_values(params)[0]]
     owners = np.searchsorted(np.cumsum([leaf.size for leaf in leaves]), positions, "right")
-    return element([leaf if i in owners else jnp.zeros(leaf.shape) for i, leaf in enumerate(leaves)], positions)
+    return element(tuple(leaf if i in owners else jnp.zeros(leaf.shape) for i, leaf in enumerate(leaves)), positions)

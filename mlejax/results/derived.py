@@ -8,7 +8,7 @@ import numpy as np
 
 from mlejax.base import limits
 from mlejax.inference.covariance.delta import linearise, needs_the_model, propagate, with_labels
-from mlejax.inference.covariance.modes import linearise_at_modes, reads_random, without_random
+from mlejax.inference.covariance.random_errors import linearise_at_modes, reads_random, without_random
 from mlejax.inference.covariance.wald import critical_value, derived_interval
 from mlejax.objective.quantities import trace_quantity
 from mlejax.results import plots, profile_results, tables

@@ -1,4 +1,4 @@
-"""Factor a sparse symmetric matrix as L D L', solve with it, and find its inverse on the pattern of its factor.
+"""Factorisation a sparse symmetric matrix as L D L', solve with it, and find its inverse on the pattern of its factor.
 
 Each is one loop over the tiles of an `Elimination`, so the time to compile does not grow with the matrix.
 """
@@ -13,7 +13,7 @@ from jax.scipy.linalg import cho_solve
 from mlejax.solvers.ordering import Elimination
 
 
-class Factor(NamedTuple):
+class Factorisation(NamedTuple):
     """The sparse columns have D in `diagonal` and L in `lower`. `root` is the Cholesky factor of the dense `rest`."""
 
     plan: Elimination
@@ -66,7 +66,7 @@ def diagonal_slots(plan: Elimination) -> jax.Array:
     return _add(jnp.zeros_like(slots), plan.order, slots)
 
 
-def factorise(plan: Elimination, matrix: jax.Array) -> Factor:
+def factorise(plan: Elimination, matrix: jax.Array) -> Factorisation:
     def eliminate(slots: jax.Array, tile: jax.Array) -> tuple[jax.Array, None]:
         a, b, pivot = _take(slots, tile[1:])
         return _add(slots, tile[0], -a * (b / pivot)), None
@@ -75,7 +75,7 @@ def factorise(plan: Elimination, matrix: jax.Array) -> Factor:
     slots = lax.scan(eliminate, matrix.at[count - 1].set(1.0), plan.updates)[0]
     rest = jnp.tril(slots[count:].reshape(plan.rest.shape))
     rest, lower = rest + jnp.tril(rest, -1).T, slots[:count] / _take(slots, plan.pivots)
-    return Factor(
+    return Factorisation(
         plan, slots[: len(plan.order) - len(rest)], lower, rest, lax.linalg.cholesky(rest, symmetrize_input=False)
     )
 
