@@ -78,7 +78,7 @@ class _Searcher:
     def _waves(self) -> list[range]:
         if (asked := self.strategy.restarts) is None:
             return _RETRY_WAVES
-        # Guesses of the classes can all clues one way, so random starts follow where they find no maximum.
+        # Guesses of the classes can all lead one way, so random starts follow where they find no maximum.
         return [range(1, asked)] + [range(asked, asked + len(_RETRY_WAVES[1]))] * (self.suggest is not None)
 
     def _begin(self, engine: Engine, first: Estimates, position: np.ndarray, doubtful: np.ndarray) -> Estimates:

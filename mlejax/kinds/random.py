@@ -127,10 +127,10 @@ def _as_wholes(datasets: Datasets, reads: Sequence[int]) -> Datasets:
             f"With ml.random, the datasets of a batch must have the same rows, but they have {listing(lengths)}. "
             "Fit them one at a time."
         )
-    members, shape = np.arange(datasets.count), (datasets.count, int(lengths[0]))
+    members, rows, shape = np.arange(datasets.count), datasets.in_use()[1], (datasets.count, int(lengths[0]))
 
     def whole(source: Source) -> Source:
-        values = np.asarray(source.take(members, datasets.in_use()[1]), source.column.dtype)
+        values = np.asarray(source.take(members, rows), source.column.dtype)
         values = values if source.role == "constant" else values.reshape(*shape, *source.shape)
         return source_of(source.column.name, values, "constant")
 

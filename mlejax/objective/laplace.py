@@ -11,7 +11,6 @@ import numpy as np
 from jax import lax
 
 from mlejax.compiler.density import Cost, Density, Rewritten
-from mlejax.compiler.differentiation import USUAL, Autodiff
 from mlejax.compiler.graph import Graph, Node, variable
 from mlejax.objective.sparse_hessian import Recovery, SparseHessian
 from mlejax.solvers.sparse import Factorisation, diagonal_slots, factorise, log_determinant
@@ -138,10 +137,6 @@ class Laplace(Density):
         first = _Ascent(start, blank, jnp.zeros(()), jnp.zeros((), int), jnp.zeros((), bool))
         last = lax.while_loop(lambda state: ~state.settled & (state.steps < _INNER_STEPS), advance, first)
         return jnp.where(last.settled, last.point, np.nan), Factorisation(plan, *last.factor)
-
-    @cached_property
-    def mode(self) -> Autodiff:
-        return USUAL
 
     @cached_property
     def guarded(self) -> Graph | None:

@@ -1,4 +1,4 @@
-"""Factorisation a sparse symmetric matrix as L D L', solve with it, and find its inverse on the pattern of its factor.
+"""Factor a sparse symmetric matrix as L D L', solve with it, and find its inverse on the pattern of its factor.
 
 Each is one loop over the tiles of an `Elimination`, so the time to compile does not grow with the matrix.
 """

@@ -81,8 +81,7 @@ def _advance(runs: Runs, state: Examination, max_steps: int) -> tuple[Examinatio
 def _standing(runs: Runs, state: Examination, log_scale: LogScale) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The runs that are over, those whose free coordinates have no regular maximum, and the coordinates adrift."""
     layout, solved, free = runs.layout, state.solved, state.free(runs.layout)
-    over = state.explodes.any(1) | state.has(Course.WALL) | (solved.stop == Stop.NOT_FINITE)
-    over |= state.releases > _MOST_RELEASES
+    over = _can_go_no_further(state) | (state.releases > _MOST_RELEASES)
     # Far out on a plateau, rounding can make a score exactly 0. The others may be as loose and yet follow a held one.
     adrift = free & (solved.covariance.diagonal() > (_ADRIFT * log_scale.unit(solved.point)) ** 2)
     adrift &= (~over & ~state.has(Course.PENDING))[:, None] & ~layout.coordinates_behind(state.marks.moving)
@@ -136,8 +135,11 @@ def _is_stationary(runs: Runs, state: Examination) -> tuple[np.ndarray, np.ndarr
     """Also gives the runs in which that is yet to be shown."""
     stop = state.solved.stop
     stationary = ((stop == Stop.CERTIFIED) | ~state.free(runs.layout).any(1)) & ~state.has(Course.PENDING)
-    over = state.explodes.any(1) | state.has(Course.WALL) | (stop == Stop.NOT_FINITE)
-    return stationary, (state.has(Course.MAXIMUM) | ~stationary) & ~over
+    return stationary, (state.has(Course.MAXIMUM) | ~stationary) & ~_can_go_no_further(state)
+
+
+def _can_go_no_further(state: Examination) -> np.ndarray:
+    return state.explodes.any(1) | state.has(Course.WALL) | (state.solved.stop == Stop.NOT_FINITE)
 
 
 def _polished(runs: Runs, state: Examination, stationary: np.ndarray, max_steps: int) -> tuple[Examination, np.ndarray]:
